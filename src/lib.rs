@@ -50,6 +50,7 @@ mod backup;
 #[cfg(feature = "daemon")]
 mod blocks;
 mod capacity;
+mod domains;
 #[cfg(feature = "daemon")]
 mod drain;
 #[cfg(feature = "daemon")]

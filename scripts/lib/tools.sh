@@ -3,6 +3,7 @@
 # Installers run as conditions, where `set -e` is off, so they chain their steps.
 
 BUF_VERSION=1.66.0
+EXTERNAL_DNS_VERSION=v0.21.0
 GATEWAY_API_VERSION=v1.5.1
 GRPCURL_MODULE=github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
 HELM_MODULE=helm.sh/helm/v3/cmd/helm@v3.19.0
@@ -18,6 +19,8 @@ INSTALL_LOG=$TOOLS/install.log
 # Debian's files, unpacked and never installed, so that no service gets started.
 DEBS=$TOOLS/debs
 METALLB_CRDS=$TOOLS/metallb-$METALLB_VERSION
+# The live tests look for it under this name.
+EXTERNAL_DNS_CRD=$TOOLS/external-dns-crd.yaml
 export LEASEHOLD_TOOLS=$TOOLS
 
 # use_kubernetes MINOR: each version has a directory of its own, so that clusters of two can run side by side.
@@ -97,6 +100,7 @@ from_conda() {
 from_go() {
   local module=$KUBE_ROUTER_MODULE
   case $1 in
+    external-dns) module=sigs.k8s.io/external-dns@$EXTERNAL_DNS_VERSION ;;
     grpcurl) module=$GRPCURL_MODULE ;;
     helm) module=$HELM_MODULE ;;
     local-path-provisioner) module=$LOCAL_PATH_MODULE ;;
@@ -118,6 +122,14 @@ fetch_metallb_crds() {
   rm -rf "$work" && mkdir -p "$work" &&
     crds_from_go "go.universe.tf/metallb@$METALLB_VERSION" bases/metallb.io_ "$work" &&
     mv "$work" "$METALLB_CRDS"
+}
+
+fetch_external_dns_crd() {
+  local work=$EXTERNAL_DNS_CRD.partial
+  [[ ! -f $EXTERNAL_DNS_CRD ]] || return 0
+  rm -rf "$work" && mkdir -p "$work" &&
+    crds_from_go "sigs.k8s.io/external-dns@$EXTERNAL_DNS_VERSION" standard/dnsendpoints. "$work" &&
+    mv "$work"/*.yaml "$EXTERNAL_DNS_CRD" && rmdir "$work"
 }
 
 # An optimised build takes several times as long, and would save seconds.
@@ -193,9 +205,10 @@ install_node_tools() {
   # The tests load its stream module, which is beside it, so one that is on PATH does not do.
   [[ -x $TOOLS/conda/nginx/sbin/nginx && -e $TOOLS/conda/nginx/.complete ]] || logged from_conda nginx ||
     { echo nginx && return; }
-  for name in kube-router local-path-provisioner metrics-server; do
+  for name in kube-router local-path-provisioner metrics-server external-dns; do
     provide "$name" from_go || { echo "$name" && return; }
   done
+  [[ -f $EXTERNAL_DNS_CRD ]] || logged fetch_external_dns_crd || { echo "external-dns's CRD" && return; }
   provide metallb-controller metallb_from_go || { echo metallb-controller && return; }
   [[ -d $METALLB_CRDS ]] || logged fetch_metallb_crds || echo "MetalLB's CRDs"
 }

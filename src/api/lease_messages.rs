@@ -13,6 +13,7 @@ use crate::{
     base::rejection::Rejection,
     client::proto::wire,
     daemon::{reader::Reader, write::Warning},
+    domains::report::{DnsRecord, Domain},
     intake::preview::{OperationEffect, Preview},
     lease::{LeaseId, LeaseNamespace},
     manifest::service::Service,
@@ -208,6 +209,7 @@ fn service_status(observed: &Observed, service: &Service, revision: u32, setting
         ready: number(live_pods().filter(|pod| pod.ready).count()),
         updated: number(live_pods().filter(|pod| Some(&pod.template) == wanted_digest).count()),
         certificates: certificates.collect(),
+        domains: addresses.domains.into_iter().map(domain).collect(),
         uris: addresses.uris,
         withheld_hosts: addresses.withheld_hosts,
         forwarded_ports: addresses.forwarded_ports.into_iter().map(public_port).collect(),
@@ -216,9 +218,22 @@ fn service_status(observed: &Observed, service: &Service, revision: u32, setting
     }
 }
 
+fn domain(Domain { host, dns, ownership, certificate, records, message }: Domain) -> wire::Domain {
+    let record = |DnsRecord { name, record_type, value }| wire::DnsRecord { name, r#type: record_type.into(), value };
+    wire::Domain {
+        host,
+        dns: dns.as_str().into(),
+        ownership: ownership.map(|ownership| ownership.as_str().into()),
+        certificate: certificate.into(),
+        records: records.into_iter().map(record).collect(),
+        message,
+    }
+}
+
 fn public_port(port: PublicPort) -> wire::PublicPort {
     wire::PublicPort {
         host: port.host.unwrap_or_default(),
+        dns_name: port.dns_name.unwrap_or_default(),
         port: port.port,
         external_port: port.external_port,
         protocol: port.protocol.as_str().into(),

@@ -13,7 +13,9 @@ use crate::{
         rollout_control::RolloutCommand,
     },
     lease::LeaseNamespace,
-    status::rollout::{self, JobOverview, MetricOverview, ServiceOverview, StepOverview},
+    status::rollout::{
+        self, ChecksOverview, ExperimentOverview, JobOverview, MetricOverview, ServiceOverview, StepOverview,
+    },
 };
 
 /// The operator API's `Rollouts` service.
@@ -23,7 +25,19 @@ pub(super) struct RolloutsService {
 }
 
 fn service_rollout(overview: ServiceOverview) -> wire::ServiceRollout {
-    let ServiceOverview { name, stage, step, steps, weight, own_pods, canary_pods, preview_host, metrics } = overview;
+    let ServiceOverview {
+        name,
+        stage,
+        step,
+        steps,
+        weight,
+        own_pods,
+        canary_pods,
+        preview_host,
+        metrics,
+        experiment,
+        background_metrics,
+    } = overview;
     wire::ServiceRollout {
         name,
         stage: stage.as_str().into(),
@@ -34,7 +48,14 @@ fn service_rollout(overview: ServiceOverview) -> wire::ServiceRollout {
         canary_pods,
         preview_host,
         metrics: metrics.into_iter().map(rollout_metric).collect(),
+        experiment: experiment.as_ref().map(rollout_experiment),
+        background_metrics: background_metrics.into_iter().map(rollout_metric).collect(),
     }
+}
+
+fn rollout_experiment(overview: &ExperimentOverview) -> wire::RolloutExperiment {
+    let ExperimentOverview { stage, weight, baseline_pods, candidate_pods } = *overview;
+    wire::RolloutExperiment { stage: stage.as_str().into(), weight, baseline_pods, candidate_pods }
 }
 
 fn rollout_step(StepOverview { step, weight, projected_end }: StepOverview) -> wire::RolloutStep {
@@ -43,9 +64,14 @@ fn rollout_step(StepOverview { step, weight, projected_end }: StepOverview) -> w
 }
 
 fn rollout_metric(
-    MetricOverview { kind, count, passed, failed, dry_run, last }: MetricOverview,
+    MetricOverview { kind, count, passed, failed, dry_run, last, checks }: MetricOverview,
 ) -> wire::RolloutMetric {
-    wire::RolloutMetric { kind, count, passed, failed, dry_run, last }
+    let checks = checks.map(|ChecksOverview { requests, baseline_errors, candidate_errors }| wire::RolloutChecks {
+        requests,
+        baseline_errors,
+        candidate_errors,
+    });
+    wire::RolloutMetric { kind, count, passed, failed, dry_run, last, checks }
 }
 
 fn rollout_job(JobOverview { name, state, message }: JobOverview) -> wire::RolloutJob {

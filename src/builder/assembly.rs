@@ -7,7 +7,10 @@ use serde_json::Value;
 use super::{
     context::Builder,
     hosts::{self, Route},
-    kinds::{self, akash, attestation, certificates, namespace, network_policy, rbac, route, secret, workload},
+    kinds::{
+        self, akash, attestation, certificates, dns_entry, namespace, network_policy, rbac, route, secret, workload,
+    },
+    labels,
     object::Object,
     pod::{self, attestation::Sidecar, volumes},
     review,
@@ -157,6 +160,10 @@ fn service_objects(
     objects.extend(kinds::service::build(builder, service));
     objects.extend(route::build(builder, service, routes, notes));
     objects.extend(certificates::build(builder, service, notes));
+    let generated =
+        hosts::generated_host(builder, service).filter(|host| routes.iter().any(|route| route.host == *host));
+    let entry = generated.and_then(|host| dns_entry::for_host(builder, &host));
+    objects.extend(entry.map(|entry| entry.labelled([(labels::SERVICE, service.name.to_string())])));
     objects.extend(akash::for_service(builder, service, routes));
     objects
 }

@@ -30,6 +30,7 @@ pub(crate) enum Kind {
     ListenerSet,
     ClientSettingsPolicy,
     ProxySettingsPolicy,
+    DnsEndpoint,
     PodDisruptionBudget,
     Pod,
     Job,
@@ -37,7 +38,7 @@ pub(crate) enum Kind {
 
 impl Kind {
     /// Every kind, in apply order.
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 22] = [
         Self::Manifest,
         Self::ProviderHost,
         Self::ProviderLeasedIp,
@@ -56,6 +57,7 @@ impl Kind {
         Self::ListenerSet,
         Self::ClientSettingsPolicy,
         Self::ProxySettingsPolicy,
+        Self::DnsEndpoint,
         Self::PodDisruptionBudget,
         Self::Pod,
         Self::Job,
@@ -86,6 +88,7 @@ impl Kind {
             Self::ListenerSet => ("gateway.networking.k8s.io/v1", "ListenerSet", "listenersets"),
             Self::ClientSettingsPolicy => (NGINX, "ClientSettingsPolicy", "clientsettingspolicies"),
             Self::ProxySettingsPolicy => (NGINX, "ProxySettingsPolicy", "proxysettingspolicies"),
+            Self::DnsEndpoint => ("externaldns.k8s.io/v1alpha1", "DNSEndpoint", "dnsendpoints"),
             Self::PodDisruptionBudget => ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
             Self::Pod => ("v1", "Pod", "pods"),
             Self::Job => ("batch/v1", "Job", "jobs"),
@@ -114,7 +117,7 @@ impl Kind {
 
     /// Whether a lease runs without the kind, so that no revision waits for it.
     pub fn is_add_on(self) -> bool {
-        self.is_for_a_route() || self == Self::PodDisruptionBudget
+        self.is_for_a_route() || matches!(self, Self::DnsEndpoint | Self::PodDisruptionBudget)
     }
 
     /// Whether the kind claims a host or a leased IP's port, under a name that only one lease can hold.

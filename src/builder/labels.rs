@@ -18,7 +18,9 @@ pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub(crate) const LEASEHOLD: &str = "leasehold";
 /// Marks a canary's pods, which have their service's labels too.
 pub(crate) const CANARY: &str = "leasehold.dev/canary";
-/// Names the service on a canary's objects, in place of [`SERVICE`].
+/// Names the side of an experiment on its pods, which have their service's labels too, and on its objects.
+pub(crate) const EXPERIMENT: &str = "leasehold.dev/experiment";
+/// Names the service on the objects of a canary and of its experiments, in place of [`SERVICE`].
 pub(crate) const CANARY_OF: &str = "leasehold.dev/canary-of";
 /// Names the Job on its pods.
 pub(crate) const JOB: &str = "leasehold.dev/job";

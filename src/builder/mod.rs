@@ -29,10 +29,13 @@ pub(crate) mod pod;
 pub(crate) mod policy;
 pub(crate) mod ports;
 mod review;
+pub(crate) mod role;
 
 pub use assembly::Built;
 pub use context::Builder;
 pub use gpu::{GpuChoice, GpuVendor};
-pub(crate) use kinds::{akash, attestation, budget, canary, crds, job, network_policy, route, secret, service};
+pub(crate) use kinds::{
+    akash, attestation, budget, canary, certificates, crds, dns_entry, job, network_policy, route, secret, service,
+};
 pub use object::Object;
 pub(crate) use pod::{placement, resources, volumes};

@@ -40,6 +40,11 @@ pub(crate) fn canary(service: &ServiceName) -> String {
     label(format!("{service}-canary"))
 }
 
+/// The name of the Deployment and of the Service of one side of an experiment.
+pub(crate) fn experiment_side(service: &ServiceName, side: &str) -> String {
+    label(format!("{service}-{side}"))
+}
+
 /// The name of a Job. The same `seed` gives the same name, which keeps a job from running twice.
 pub(crate) fn job(service: &ServiceName, purpose: &str, seed: &str) -> String {
     label(format!("{service}-{purpose}-{}", short_digest(seed, 8)))

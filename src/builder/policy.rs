@@ -35,6 +35,13 @@ pub(crate) fn stops_before_starting(service: &Service, settings: &Settings) -> b
     service.is_stateful() || service.count == 1 || of(service, settings).recreate
 }
 
+/// The most pods that the provider lets an update of the service have beyond its leased count.
+pub(crate) fn allowed_extra_pods(service: &Service, settings: &Settings) -> u32 {
+    let limits = &settings.policies;
+    let percent = if service.resources.gpu.units > 0 { limits.gpu_surge } else { limits.surge };
+    (service.count as usize).saturating_mul(percent).div_ceil(100).try_into().unwrap_or(u32::MAX)
+}
+
 /// How long a pod under `policy` may run after SIGTERM.
 pub(crate) fn grace(policy: &Policy, settings: &Settings) -> Duration {
     policy.grace.map_or(DEFAULT_GRACE, |span| span.0.min(settings.policies.max_grace))

@@ -8,9 +8,10 @@ use super::{
     ledger::BoundClaims,
 };
 use crate::{
-    builder::{job, names, object::Kind, volumes},
+    builder::{job, names, object::Kind, policy, role::PodRole, volumes},
     manifest::{
         Group,
+        policy::Experiment,
         service::{Service, ServiceName},
     },
     observed::{
@@ -78,6 +79,9 @@ pub(crate) fn with_spec(
                 let shape = shape_with_own_volumes(service, &shape, &pod.name, claims);
                 allocation.moves.push(Batch { service: service.name.clone(), shape, count: 1 });
             }
+            if extra_pods > 0 {
+                allocation.pending.extend(larger_baseline(observed, spec, service, &shape, settings));
+            }
             allocation.pending.extend(pending_batches(service, count, shape, &replicas, claims));
             if allowance.is_some_and(|allowance| allowance.jobs.contains(&service.name)) {
                 allocation.pending.extend(job_slot(observed, spec, service, pinned, settings));
@@ -111,6 +115,28 @@ pub(crate) fn with_spec(
 /// Whether `pod` is on a node that is lost or due for maintenance.
 fn must_move(observed: &Observed, pod: &Pod) -> bool {
     matches!(observed.node_trouble(pod), Some(NodeTrouble::Lost { .. } | NodeTrouble::Maintenance(_)))
+}
+
+/// The room to keep for the baseline of the service's experiments, if the old version's pods would not fit in the room of
+/// the new one's, which have `new_shape`.
+fn larger_baseline(
+    observed: &Observed,
+    spec: &TenancySpec,
+    service: &Service,
+    new_shape: &Shape,
+    settings: &Settings,
+) -> Option<Batch> {
+    let wanted = policy::of(service, settings).experiments().map(Experiment::replicas).max()?;
+    let old_number = *observed.readable_record()?.status.fallback.get(&service.name)?;
+    let (old, old_pinned) = observed.revision(old_number)?.service(&service.name)?;
+    let old_shape = shape(spec, old, old_pinned);
+    if new_shape.requests.covers(&old_shape.requests) && new_shape.needs == old_shape.needs {
+        return None;
+    }
+    let is_scheduled = |pod: &&Pod| pod.role == PodRole::Baseline && pod.usage.node.is_some();
+    let scheduled = observed.pods_of(&service.name).filter(is_scheduled).count();
+    let count = wanted.saturating_sub(scheduled.try_into().unwrap_or(u32::MAX));
+    (count > 0).then(|| Batch { service: service.name.clone(), shape: old_shape, count })
 }
 
 /// The room to keep for the service's next job; `None` while one of its jobs is on a node.

@@ -71,7 +71,7 @@ impl Replacement<'_> {
                 node.is_some_and(|node| node.obstacle.is_none() && new.matches_labels(node))
                     && old.usage.requests.covers(&new.requests)
             };
-            let old_pods = self.observed.pods_of(&service.name).filter(|pod| !pod.is_canary);
+            let old_pods = self.observed.pods_of(&service.name).filter(|pod| pod.is_stable());
             let (mut in_place, mut making_way): (Vec<&Pod>, Vec<&Pod>) = old_pods.partition(leaves_its_place);
             making_way.extend(in_place.split_off(in_place.len().min(service.count as usize)));
 
@@ -80,14 +80,14 @@ impl Replacement<'_> {
         }
         for (service, _) in self.all_services {
             if self.services.iter().all(|(replaced, _)| replaced.name != service.name) {
-                let pods = self.observed.pods_of(&service.name).filter(|pod| !pod.is_canary && !pod.has_ended);
+                let pods = self.observed.pods_of(&service.name).filter(|pod| pod.is_stable() && !pod.has_ended);
                 leaving.extend(pods.filter(|pod| pod.usage.node.is_some()).skip(service.count as usize));
             }
         }
         // A canary's pods and those of a service that the update removes make way for their peers, though their room is not counted on.
         let stays = |pod: &&Pod| {
             let is_wanted = self.all_services.iter().any(|(service, _)| pod.service.as_ref() == Some(&service.name));
-            is_wanted && !pod.is_canary && leaving.iter().all(|other| other.name != pod.name)
+            is_wanted && pod.is_stable() && leaving.iter().all(|other| other.name != pod.name)
         };
         for batch in &mut wanted.pending {
             batch.keep_apart_from(self.observed.pods.values().map(AsRef::as_ref).filter(stays));

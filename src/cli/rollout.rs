@@ -35,7 +35,7 @@ struct WatchedUpdateFailed {
 pub(super) enum RolloutSubcommand {
     /// Show the steps, the pods, and the traffic now and to come
     Status(ClientArgs<RolloutStatusArgs>),
-    /// End the current pause or analysis
+    /// End the current pause, analysis or experiment
     Promote(ClientArgs<PromoteArgs>),
     /// Stay at the current step
     Pause(ClientArgs<LeaseAndReason>),
@@ -181,17 +181,41 @@ fn service_view(service: &ServiceRollout) -> String {
         "\n{}: {}; the canary has {}% of the traffic. Ready pods: {} canary, {} stable",
         service.name, service.stage, service.weight, service.canary_pods, service.own_pods
     )];
+    if let Some(experiment) = &service.experiment {
+        lines.push(format!(
+            "experiment: {}; each side has {}% of the traffic. Ready pods: {} candidate, {} baseline",
+            experiment.stage, experiment.weight, experiment.candidate_pods, experiment.baseline_pods
+        ));
+    }
     if !service.preview_host.is_empty() {
         lines.push(format!("preview: http://{}", service.preview_host));
     }
     if !service.steps.is_empty() {
         lines.push(steps_table(service));
     }
-    for (RolloutMetric { kind, count, passed, failed, dry_run, last }, number) in service.metrics.iter().zip(1..) {
-        let dry = if *dry_run { " (dry run)" } else { "" };
-        lines.push(format!("metric {number}, {kind}: {passed} of {count} passed, {failed} failed{dry}; last: {last}"));
+    for (label, metrics) in [("metric", &service.metrics), ("background metric", &service.background_metrics)] {
+        lines.extend(
+            metrics.iter().zip(1..).map(|(metric, number)| format!("{label} {number}, {}", metric_view(metric))),
+        );
     }
     lines.join("\n")
+}
+
+fn metric_view(RolloutMetric { kind, count, passed, failed, dry_run, last, checks }: &RolloutMetric) -> String {
+    let tally = match checks {
+        Some(checks) => format!(
+            "the candidate failed {} of {} requests, and the baseline {}; too slow in {failed} of {} measurements",
+            checks.candidate_errors,
+            checks.requests,
+            checks.baseline_errors,
+            passed + failed
+        ),
+        None if *count == 0 => format!("{passed} passed, {failed} failed"),
+        None => format!("{passed} of {count} passed, {failed} failed"),
+    };
+    let dry = if *dry_run { " (dry run)" } else { "" };
+    let seen = if last.is_empty() { "not measured yet".into() } else { format!("last: {last}") };
+    format!("{kind}: {tally}{dry}; {seen}")
 }
 
 /// A table of a service's steps, with a mark at the current one.

@@ -162,6 +162,7 @@ impl WatchSource {
             Self::Objects(Kind::ClientSettingsPolicy | Kind::ProxySettingsPolicy) | Self::GatewayPolicyCrds => {
                 ("http-options", "new timeouts and body sizes do not reach the Gateway")
             }
+            Self::Objects(Kind::DnsEndpoint) => ("dns-entries", "no DNS entry is made or changed"),
             Self::Objects(Kind::PodDisruptionBudget) => {
                 ("disruption-budgets", "no disruption budget is made or widened")
             }
@@ -210,7 +211,7 @@ impl WatchSource {
     /// Whether its CRD is another project's, and need not be installed.
     pub fn is_optional(self) -> bool {
         match self {
-            Self::Objects(kind) => kind == Kind::HttpRoute || kind.is_for_a_route(),
+            Self::Objects(kind) => matches!(kind, Kind::HttpRoute | Kind::DnsEndpoint) || kind.is_for_a_route(),
             Self::AddressPools | Self::CephClusters | Self::CephBlockPools | Self::CephFilesystems => true,
             _ => false,
         }

@@ -6,6 +6,7 @@ mod autopilot;
 mod chain_events;
 mod chain_facts;
 mod chain_follower;
+mod domains;
 mod drain;
 mod earnings;
 mod fleet;
@@ -32,6 +33,7 @@ use autopilot::AutopilotController;
 use chain_events::ChainEventController;
 use chain_facts::controller::ChainFactController;
 use chain_follower::follower::ChainFollower;
+use domains::DomainController;
 use drain::DrainController;
 use earnings::EarningsController;
 use fleet::FleetController;
@@ -85,6 +87,9 @@ pub(crate) fn supervisor(
     }
     if daemon.reader.environment().settings.identity_issuer().is_some() {
         supervisor.add(IdentityKeyController::new(daemon));
+    }
+    if let Some(resolver) = daemon.reader.environment().settings.dns.resolver {
+        supervisor.add(DomainController::new(daemon, resolver));
     }
     if let Some(chain) = chain {
         if !daemon.reader.environment().settings.gateway.certificate_grace.is_zero() {

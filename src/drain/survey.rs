@@ -152,8 +152,7 @@ impl Surveyor<'_> {
 
     /// Whether it is the pod's turn among its service's replicas, of which one moves at a time.
     fn turn_of(&self, pod: &Pod, service: &ServiceName, observed: &Observed, node: &Node) -> MoveState {
-        let replicas =
-            || observed.pods_of(service).filter(|other| other.is_canary == pod.is_canary && !other.has_ended);
+        let replicas = || observed.pods_of(service).filter(|other| other.role == pod.role && !other.has_ended);
         let is_on_its_way_out =
             |other: &Pod| other.deleting && !other.is_overdue(self.now) && !observed.is_on_lost_node(other);
         if replicas().any(is_on_its_way_out) {
@@ -193,7 +192,9 @@ impl Surveyor<'_> {
 /// How many replicas the workload of `pod` wants, and how many of them are available.
 fn replica_counts(pod: &Pod, observed: &Observed) -> (u32, u32) {
     let mut workloads = observed.of_kind(Kind::is_workload).map(|(_, live)| live);
-    let own = workloads.find(|live| pod.service == *(if pod.is_canary { &live.canary_of } else { &live.service }));
+    let own = workloads.find(|live| {
+        live.role == pod.role && live.service.as_ref().or(live.canary_of.as_ref()) == pod.service.as_ref()
+    });
     own.and_then(|live| live.workload.as_ref()).map_or((0, 0), |workload| (workload.wanted, workload.available))
 }
 

@@ -63,10 +63,5 @@ fn pod_to_ask<'a>(observed: &'a Observed, allowed: &AllowedServices, name: Optio
             && pod.service.as_ref().is_some_and(|service| allowed.has(service))
             && name.is_none_or(|name| pod.name == name)
     };
-    observed
-        .pods
-        .values()
-        .map(AsRef::as_ref)
-        .filter(can_answer)
-        .min_by_key(|pod| (pod.deleting, pod.is_canary, &pod.name))
+    observed.pods.values().map(AsRef::as_ref).filter(can_answer).min_by_key(|pod| (pod.deleting, pod.role, &pod.name))
 }

@@ -1,11 +1,14 @@
 //! A lease's status and manifest, as its tenant sees them.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 
 use super::grants::AllowedServices;
 use crate::{
     base::json::{compact, non_empty, put},
     chain::wire::akash::provider::lease::v1 as wire,
+    domains::report::Domain,
     manifest::{Group, Manifest, service::Service},
     observed::lease::Observed,
     record::tenancy::DesiredState,
@@ -19,6 +22,10 @@ pub(super) struct ServiceView {
     pub wire: wire::ServiceStatus,
     /// The certificates of its hosts, which only REST shows.
     certificates: Vec<HostCertificate>,
+    /// The state of its own hosts, which only REST shows.
+    domains: Vec<Domain>,
+    /// The DNS name of each of its leased IPs that has one, which only REST shows.
+    ip_names: BTreeMap<String, String>,
 }
 
 impl ServiceView {
@@ -37,13 +44,14 @@ impl ServiceView {
             ready_replicas: count(workload.ready),
             available_replicas: count(workload.available),
         };
+        let ip_names = addresses.ips.iter().filter_map(|port| port.host.clone().zip(port.dns_name.clone())).collect();
         let wire = wire::ServiceStatus {
             name: name.to_string(),
             status: Some(status),
             ports: addresses.forwarded_ports.into_iter().map(|port| forwarded_port(port, name)).collect(),
             ips: addresses.ips.into_iter().filter_map(leased_ip).collect(),
         };
-        Self { wire, certificates: addresses.certificates }
+        Self { wire, certificates: addresses.certificates, domains: addresses.domains, ip_names }
     }
 
     /// The status as REST gives it.
@@ -63,6 +71,12 @@ impl ServiceView {
         });
         if !self.certificates.is_empty() {
             put(&mut json, &["certificates"], json!(self.certificates));
+        }
+        if !self.domains.is_empty() {
+            put(&mut json, &["domains"], json!(self.domains));
+        }
+        if !self.ip_names.is_empty() {
+            put(&mut json, &["ip_names"], json!(self.ip_names));
         }
         json
     }

@@ -108,7 +108,7 @@ impl Claims {
             image: service.image.trim().into(),
             manifest_version: spec.revisions.iter().find(|entry| entry.number == number)?.version.clone(),
             revision: number.to_string(),
-            canary: pod.is_canary.to_string(),
+            canary: pod.role.runs_new_version().to_string(),
         })
     }
 }

@@ -27,7 +27,7 @@ use crate::{
         cause::Cause,
         revision::Revision,
         status::RevisionState,
-        tenancy::{DesiredState, LeaseRecord},
+        tenancy::{DesiredState, LeaseRecord, TenancySpec},
     },
     rollout::canary::Canary,
     sdl::Document,
@@ -72,6 +72,15 @@ impl Intake<'_> {
         let record = self.require_record()?;
         let canaries = Canary::all(self.observed, record, self.context.settings, self.context.now);
         rollout_control::apply(record, &canaries, command).map(RecordChange::of_spec)
+    }
+
+    /// Lets `edit` change which hosts the lease may have. A closed lease has none.
+    pub fn edit_hosts(&self, edit: impl FnOnce(&mut TenancySpec)) -> Result<RecordChange, Rejection> {
+        let mut spec = self.require_record()?.spec.clone();
+        if spec.state != DesiredState::Closed {
+            edit(&mut spec);
+        }
+        Ok(RecordChange::of_spec(spec))
     }
 
     /// Refuses a lease that is closed, suspended, or another provider daemon's.

@@ -4,6 +4,7 @@ use super::{
     audit,
     change::RecordChange,
     context::{Intake, IntakeContext},
+    hostnames,
     request::{Attribution, LeaseCommand, LeaseRequest, MAX_REQUEST_ID_BYTES},
 };
 use crate::{
@@ -59,6 +60,8 @@ pub(crate) fn decide(
             intake.control_rollout(*command)?
         }
         LeaseCommand::Retry => intake.retry()?,
+        LeaseCommand::YieldHost { host } => intake.edit_hosts(|spec| hostnames::give_up(spec, host))?,
+        LeaseCommand::ClaimHost { host } => intake.edit_hosts(|spec| hostnames::claim(spec, host))?,
         LeaseCommand::Audit(_) => RecordChange::of_spec(intake.require_record()?.spec.clone()),
         // A directive's epoch makes a repeat harmless, and there are many of them. The trail has only those that change
         // what runs.

@@ -1,4 +1,7 @@
 //! Who may have a hostname: the first to ask, and after that its owner for a while.
+//!
+//! Where the provider takes proof of ownership, a host that another tenant has is not refused but *contested*. The lease
+//! goes without it until a look-up finds the proof.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -9,6 +12,7 @@ use crate::{
         time::add_duration,
     },
     builder::object::Kind,
+    domains::report::proof_record,
     manifest::{Group, MAX_EXPOSES, service::Service},
     observed::lease::Observed,
     record::tenancy::{ReleasedHost, TenancySpec},
@@ -30,7 +34,22 @@ pub(super) fn set(spec: &mut TenancySpec, hosts: Vec<String>, observed: &Observe
         .filter(|released| released.until.0 > context.now && !hosts.contains(&released.host))
         .take(MAX_EXPOSES)
         .collect();
-    spec.hosts = hosts;
+    // A new revision must not win back what a proof has taken.
+    let stays_contested = |host: &String| context.settings.dns.accepts_proof && spec.contested.contains(host);
+    (spec.contested, spec.hosts) = hosts.into_iter().partition(stays_contested);
+}
+
+/// Makes the lease give up `host`, of which another tenant has proven to be the owner.
+pub(super) fn give_up(spec: &mut TenancySpec, host: &str) {
+    spec.hosts.retain(|own| own != host);
+    if !spec.contested.iter().any(|contested| contested == host) {
+        spec.contested.push(host.into());
+    }
+}
+
+/// Reserves `host` for the lease, if it was contested.
+pub(super) fn claim(spec: &mut TenancySpec, host: &str) {
+    spec.hosts.extend(spec.contested.extract_if(.., |contested| contested == host));
 }
 
 /// What stands in the way of a lease's hostnames.
@@ -38,20 +57,25 @@ pub(super) fn set(spec: &mut TenancySpec, hosts: Vec<String>, observed: &Observe
 pub(super) struct HostnameCheck {
     /// A line for each hostname that its owner may not have, which refuses the request.
     pub faults: Vec<String>,
-    /// A warning for each hostname that is withheld, as another lease of its owner has it.
+    /// A warning for each hostname that is withheld, as another lease has it.
     pub warnings: Vec<Diagnostic>,
 }
 
-/// Checks the hostnames that `spec` asks for against the other leases.
-pub(super) fn check(spec: &TenancySpec, context: &IntakeContext<'_>) -> HostnameCheck {
+/// Checks the hostnames that `spec` asks for against the other leases, and marks those that are contested.
+pub(super) fn check(spec: &mut TenancySpec, context: &IntakeContext<'_>) -> HostnameCheck {
     let mut check = HostnameCheck::default();
-    for host in &spec.hosts {
+    for host in &spec.hosts.clone() {
         let conflicts = (context.hostname_conflicts)(host);
         let (own, others): (Vec<_>, Vec<_>) =
             conflicts.iter().partition(|conflict| conflict.lease.owner() == spec.lease.owner());
         let held_until = others.iter().filter_map(|conflict| conflict.until).filter(|until| *until > context.now).max();
+        let is_in_use = others.iter().any(|conflict| conflict.until.is_none());
+        if context.settings.dns.accepts_proof && (is_in_use || held_until.is_some()) {
+            give_up(spec, host);
+            continue;
+        }
         let host = quote(host);
-        if others.iter().any(|conflict| conflict.until.is_none()) {
+        if is_in_use {
             check.faults.push(format!("hostname {host} is in use by another tenant; accept another host"));
         } else if let Some(until) = held_until {
             check.faults.push(format!(
@@ -63,6 +87,12 @@ pub(super) fn check(spec: &TenancySpec, context: &IntakeContext<'_>) -> Hostname
                 "it moves here when that lease drops it or closes, or when you migrate it",
             ));
         }
+    }
+    for host in &spec.contested {
+        check.warnings.push(Diagnostic::warning(
+            format!("hostname {} is withheld, as another tenant has it", quote(host)),
+            format!("if the domain is yours, add the record {}", proof_record(host, &spec.lease)),
+        ));
     }
     check
 }

@@ -112,6 +112,12 @@ pub(crate) fn moves(
             let service = ClaimSpec::of(&claim.body).service_name.unwrap_or_default();
             let mut next = ClaimMove { claim: claim.clone(), service, from: None, address: None };
             let key = claim.key();
+            if destination.readable_record().is_some_and(|record| record.spec.is_contested(&key)) {
+                return Err(Rejection::Conflict(format!(
+                    "{} is contested for the destination; try again once its status shows your ownership as proven",
+                    quote(name)
+                )));
+            }
             if let Some(source) = holder(&key)
                 && let Some(other) = read_holder(&source, &key)
                 && other.lease != id

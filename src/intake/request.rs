@@ -85,6 +85,10 @@ pub(crate) enum LeaseCommand {
     Retry,
     /// Does what a fleet's release wants of the lease.
     Follow(FleetDirective),
+    /// Gives up a host of which another tenant has proven to be the owner.
+    YieldHost { host: String },
+    /// Takes a contested host, as its owner has proven the right to it or no one else has one.
+    ClaimHost { host: String },
     /// Adds an entry to the audit trail, and changes nothing else.
     Audit(OutsideAction),
 }
@@ -115,6 +119,8 @@ impl LeaseCommand {
                 DirectiveAction::Back => "fleet abort",
                 DirectiveAction::Close => "fleet kill",
             },
+            Self::YieldHost { .. } => "yield hostname",
+            Self::ClaimHost { .. } => "claim hostname",
             Self::Audit(OutsideAction::Exec) => EXEC,
             Self::Audit(OutsideAction::CloseOnChain) => "close on chain",
         }

@@ -57,7 +57,7 @@ impl Intake<'_> {
         let mut spec = self.spec();
 
         hostnames::set(&mut spec, hostnames::accepted_by(group), self.observed, self.context);
-        let hosts = hostnames::check(&spec, self.context);
+        let hosts = hostnames::check(&mut spec, self.context);
         let faults = [volumes::violations(self.observed, group), hosts.faults].concat();
         if !faults.is_empty() {
             return Err(Rejection::Conflict(faults.join("\n")));

@@ -1,4 +1,4 @@
-//! The room that an update gets beyond its lease: extra pods for a surge or a canary, and one pod for its jobs.
+//! The room that an update gets beyond its lease: extra pods for a surge, a canary or an experiment, and one pod for its jobs.
 
 use super::{
     admission::{Admission, no_room},
@@ -9,20 +9,21 @@ use crate::{
         diagnostic::{Diagnostic, quote},
         rejection::Rejection,
     },
-    builder::names,
+    builder::{policy, role::PodRole},
     capacity::fit::Shortfall,
     manifest::{
         policy::Policy,
-        service::{Service, ServiceName},
+        service::{Expose, Service, ServiceName},
     },
     observed::running::{self, RevisionChoice},
     plan::jobs::{self, Hook},
     record::{
+        cause::Cause,
         revision::Revision,
         template::hardware_of,
         tenancy::{SurgeAllowance, TenancySpec},
     },
-    rollout::{canary, fleet_ramp},
+    rollout::{canary, fleet_ramp, strategy::Strategy},
 };
 
 /// The most services that are tried one by one. Each try runs the whole fit, and holds up other admissions.
@@ -37,9 +38,11 @@ enum SurgeError {
     UnreadableRevision,
     #[error("this provider allows it no extra pods")]
     NotAllowed,
+    #[error("its experiment needs {needed} extra pods, and this provider allows it {allowed}")]
+    TooFewForExperiment { needed: u32, allowed: u32 },
     #[error("its ports change")]
     PortsChange,
-    #[error("another service has the name of its canary")]
+    #[error("another service has the name of its canary, its baseline or its candidate")]
     CanaryNameTaken,
     #[error("there is no room for extra pods")]
     NoRoom,
@@ -66,6 +69,7 @@ struct SurgeRequest<'a> {
     /// The pods are those of a canary or a blue-green update, and not the surge of a rolling one.
     is_progressive: bool,
     has_analysis_job: bool,
+    has_experiment: bool,
 }
 
 impl SurgeRequest<'_> {
@@ -90,18 +94,30 @@ struct ExtraRoom<'a> {
 }
 
 impl Admission<'_> {
-    /// Writes the update's [`SurgeAllowance`] into `change`. An update that gets no extra pods rolls in place, and one
-    /// that gets no pod for its upgrade jobs is refused.
+    /// Writes the update's [`SurgeAllowance`] into `change`. An update that gets no extra pods rolls in place. One that
+    /// gets no pod for its upgrade jobs is refused, and so is a new manifest that gets none for its experiments.
     pub fn allow(&self, change: &mut RecordChange, revision: &Revision) -> Result<(), Rejection> {
         let ExtraRoom { upgrading, surges, refused } = self.extra_room(&change.spec, revision);
         for (service, error) in refused {
+            if matches!(error, SurgeError::TooFewForExperiment { .. }) && brings_new_version(change) {
+                return Err(Rejection::Invalid(format!(
+                    "service {} cannot be updated, as {error}; lower the experiment's `replicas`, put it before the steps \
+                     that give the canary pods, or remove it",
+                    quote(service)
+                )));
+            }
             error.report(service, change);
         }
         if !upgrading.is_empty() {
             self.grant_upgrade_jobs(change, revision, &upgrading)?;
         }
-        if !surges.is_empty() {
-            self.grant_surges(change, revision, &surges);
+        let (required, optional): (Vec<_>, Vec<_>) =
+            surges.into_iter().partition(|request| request.has_experiment && brings_new_version(change));
+        if !required.is_empty() {
+            self.grant_experiments(change, revision, &required)?;
+        }
+        if !optional.is_empty() {
+            self.grant_surges(change, revision, &optional);
         }
         Ok(())
     }
@@ -121,13 +137,25 @@ impl Admission<'_> {
         })
     }
 
+    /// Grants the `requests` of the services that have experiments, or refuses the update.
+    fn grant_experiments(
+        &self,
+        change: &mut RecordChange,
+        revision: &Revision,
+        requests: &[SurgeRequest<'_>],
+    ) -> Result<(), Rejection> {
+        self.try_grant(change, revision, |allowance| grant_all(requests, allowance)).map_err(|shortfalls| {
+            let names = requests.iter().map(|request| quote(request.service)).collect::<Vec<_>>().join(", ");
+            let shortfalls = no_room(&shortfalls);
+            Rejection::NoRoom(format!(
+                "the canary and the experiment of {names} need pods beside the running ones\n{shortfalls}"
+            ))
+        })
+    }
+
     /// Grants all the `requests` if they fit together, and otherwise each that fits after those before it.
     fn grant_surges(&self, change: &mut RecordChange, revision: &Revision, requests: &[SurgeRequest<'_>]) {
-        let all_at_once = self.try_grant(change, revision, |allowance| {
-            for request in requests {
-                request.grant(allowance);
-            }
-        });
+        let all_at_once = self.try_grant(change, revision, |allowance| grant_all(requests, allowance));
         if all_at_once.is_ok() {
             return;
         }
@@ -211,10 +239,14 @@ impl Admission<'_> {
         revision: &Revision,
     ) -> Result<SurgeRequest<'r>, SurgeError> {
         let is_progressive = policy.is_progressive();
-        let limits = &self.settings.policies;
-        let percent = if service.resources.gpu.units > 0 { limits.gpu_surge } else { limits.surge };
-        let allowed = (service.count as usize * percent).div_ceil(100).try_into().unwrap_or(u32::MAX);
-        let wanted = if is_progressive { service.count } else { policy.surge.min(service.count) };
+        let allowed = policy::allowed_extra_pods(service, self.settings);
+        let is_routed = service.exposes().iter().any(Expose::is_ingress);
+        let needed = Strategy::new(policy, service.count, service.count, is_routed, false).pods_for_experiments();
+        if needed > allowed {
+            return Err(SurgeError::TooFewForExperiment { needed, allowed });
+        }
+        let has_experiment = needed > 0;
+        let wanted = if is_progressive { service.count.max(needed) } else { policy.surge.min(service.count) };
         let pods = wanted.min(allowed);
         if pods == 0 {
             return Err(SurgeError::NotAllowed);
@@ -223,14 +255,26 @@ impl Admission<'_> {
             if !canary::has_same_ports(old, service) {
                 return Err(SurgeError::PortsChange);
             }
-            let canary = ServiceName::new(names::canary(&service.name));
-            if revision.service(&canary).is_some() || self.observed.workload(&canary).is_some() {
+            let roles: &[PodRole] = if has_experiment { &PodRole::TEMPORARY } else { &[PodRole::Canary] };
+            let mut names = roles.iter().map(|role| ServiceName::new(role.object_name(&service.name)));
+            if names.any(|name| revision.service(&name).is_some() || self.observed.workload(&name).is_some()) {
                 return Err(SurgeError::CanaryNameTaken);
             }
         }
         let has_analysis_job = policy.metrics().any(|metric| metric.job.is_some());
-        Ok(SurgeRequest { service: &service.name, pods, is_progressive, has_analysis_job })
+        Ok(SurgeRequest { service: &service.name, pods, is_progressive, has_analysis_job, has_experiment })
     }
+}
+
+fn grant_all(requests: &[SurgeRequest<'_>], allowance: &mut SurgeAllowance) {
+    for request in requests {
+        request.grant(allowance);
+    }
+}
+
+/// Whether `change` brings a manifest that its tenant wants tried. A rollback or a restart must work whatever room there is.
+fn brings_new_version(change: &RecordChange) -> bool {
+    change.spec.revisions.last().is_some_and(|entry| matches!(entry.cause, Cause::Deploy | Cause::Retry))
 }
 
 #[cfg(test)]
@@ -275,13 +319,34 @@ mod tests {
         assert_eq!(granted(&gpu, ("gpu-surge-allowance", "10")), (1, 0));
     }
 
-    /// The services that get an extra pod when three, of one CPU each, are updated on a node with `cpus`.
-    fn surging(cpus: u32, jobs: &str) -> Result<Vec<String>, Rejection> {
-        let policy = format!("LEASEHOLD_POLICY={{surge: 1{jobs}}}");
-        let services = |image: &str| ["a", "b", "c"].map(|name| (name, json!({"image": image, "env": [policy]})));
-        let services = |image| services(image).into_iter().collect::<Value>();
-        let mut world = World::new(&[]);
-        world.deploy(&services("old")).unwrap();
+    /// The extra pods that an update of `count` replicas, of one CPU each, gets for these `steps` on a node with `cpus`.
+    fn for_steps(count: u32, steps: &str, cpus: u32, surge: &str) -> Result<u32, String> {
+        let policy = format!("LEASEHOLD_POLICY={{canary: [{steps}]}}");
+        let services = |image: &str| json!({"web": {"image": image, "count": count, "env": [policy]}});
+        let change = admitted(World::new(&[("surge-allowance", surge)]), &services("old"), &services("new"), cpus);
+        Ok(change.map_err(|refusal| refusal.to_string())?.spec.revisions[1].allowance.extra_pods(&"web".into()))
+    }
+
+    #[test]
+    fn an_experiment_gets_its_pods_or_its_update_is_refused() {
+        let experiment = "{experiment: {duration: 1m}}";
+        let after_half = format!("{{weight: 50}}, {experiment}");
+        assert_eq!(for_steps(2, experiment, 4, "100"), Ok(2));
+        assert_eq!(for_steps(1, experiment, 3, "200"), Ok(2));
+        assert_eq!(for_steps(2, &after_half, 5, "200"), Ok(3));
+        let refusals = [
+            (for_steps(1, experiment, 9, "100"), "needs 2 extra pods, and this provider allows it 1"),
+            (for_steps(2, &after_half, 9, "100"), "needs 3 extra pods, and this provider allows it 2"),
+            (for_steps(2, experiment, 3, "100"), "the experiment of `web` need pods beside the running ones"),
+        ];
+        for (result, cause) in refusals {
+            assert!(result.as_ref().is_err_and(|refusal| refusal.contains(cause)), "{result:?}");
+        }
+    }
+
+    /// The update from the `old` services to the `new` ones, as it is admitted on a node with `cpus`.
+    fn admitted(mut world: World, old: &Value, new: &Value, cpus: u32) -> Result<RecordChange, Rejection> {
+        world.deploy(old).unwrap();
         let mut ledger = Ledger::default();
         let namespace = LeaseNamespace::of(&world.id);
         let size = json!({"cpu": cpus.to_string(), "memory": "1Ti"});
@@ -290,10 +355,19 @@ mod tests {
             &namespace,
             lease_allocation::of(&world.observed, ledger.claims_of(&namespace), &world.settings),
         );
-        let update = LeaseCommand::deploy(sdl(&services("new")), None);
+        let update = LeaseCommand::deploy(sdl(new), None);
         let mut change = world.decide(update).unwrap();
         Admission { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now }
             .admit(&mut change)?;
+        Ok(change)
+    }
+
+    /// The services that get an extra pod when three, of one CPU each, are updated on a node with `cpus`.
+    fn surging(cpus: u32, jobs: &str) -> Result<Vec<String>, Rejection> {
+        let policy = format!("LEASEHOLD_POLICY={{surge: 1{jobs}}}");
+        let services = |image: &str| ["a", "b", "c"].map(|name| (name, json!({"image": image, "env": [policy]})));
+        let services = |image| services(image).into_iter().collect::<Value>();
+        let change = admitted(World::new(&[]), &services("old"), &services("new"), cpus)?;
         Ok(change.spec.revisions[1].allowance.surges.keys().map(ToString::to_string).collect())
     }
 

@@ -7,7 +7,7 @@
 //! | [`decode`], [`source_map`] | Manifest JSON to those types, and where each part stood in its file |
 //! | [`validate`], [`limits`] | What providers refuse, and our limits on size |
 //! | [`group_spec`], [`chain_limits`], [`matching`] | What the tenant pays for on chain, and whether a manifest asks for that |
-//! | [`policy`] | A service's probes, update strategy and jobs |
+//! | [`policy`], [`margin`] | A service's probes, update strategy and jobs |
 //! | [`decimal`], [`money`] | Exact arithmetic for quantities and prices |
 
 mod canonical;
@@ -16,6 +16,7 @@ pub(crate) mod decimal;
 pub(crate) mod decode;
 pub(crate) mod group_spec;
 mod limits;
+pub(crate) mod margin;
 mod matching;
 pub(crate) mod metadata_files;
 mod model;

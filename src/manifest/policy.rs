@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use super::{metadata_files::MetadataFiles, service::Service};
+use super::{margin::Margin, metadata_files::MetadataFiles, service::Service};
 use crate::base::{
     diagnostic::{Diagnostic, printable},
     document,
@@ -78,6 +78,8 @@ pub(crate) struct Policy {
     pub surge: u32,
     /// An update through a second workload, in these steps.
     pub canary: Option<Vec<CanaryStep>>,
+    /// Metrics that are measured all through the canary's steps.
+    pub background: Option<BackgroundAnalysis>,
     /// A cookie keeps a client on its version during a canary.
     pub affinity: bool,
     pub blue_green: Option<BlueGreen>,
@@ -131,6 +133,33 @@ pub(crate) enum CanaryStep {
     /// It gets a copy of each request, and its answers are dropped.
     Mirror(bool),
     Analysis(Vec<Metric>),
+    Experiment(Experiment),
+}
+
+/// Fresh pods of the old version, the baseline, beside as many of the new one, the candidate.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Experiment {
+    /// How long it runs once both sides are available.
+    pub duration: PolicyDuration,
+    /// The pods of each side; 1 by default.
+    #[serde(default)]
+    pub replicas: Option<u32>,
+    /// Each side's percentage of the traffic.
+    #[serde(default)]
+    pub weight: u8,
+    #[serde(default)]
+    pub analysis: Vec<Metric>,
+}
+
+/// An analysis that runs beside a canary's steps, until the last has ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct BackgroundAnalysis {
+    /// The step at which it starts, counted from 1.
+    #[serde(default)]
+    pub from_step: Option<u32>,
+    pub analysis: Vec<Metric>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -158,7 +187,21 @@ pub(crate) struct Metric {
     pub prometheus: Option<String>,
     pub min: Option<f64>,
     pub max: Option<f64>,
-    /// How many measurements; 1 by default.
+    // The four margins are left out while unset. A running canary knows its steps by a digest of this JSON, and would
+    // start over if that changed.
+    /// In an experiment, by how many points the candidate's percentage of failed `http` checks may exceed the baseline's; 5 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_error_increase: Option<Margin>,
+    /// In an experiment, how much longer the candidate's median `http` check may take, such as 20% or 30ms; 50% by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_latency_increase: Option<Margin>,
+    /// In an experiment, how far the candidate's `prometheus` value may be above the baseline's, such as 10% or 0.5.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_increase: Option<Margin>,
+    /// In an experiment, how far it may be below.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_decrease: Option<Margin>,
+    /// How many measurements. By default 1, and in an experiment or in the background as many as there is time for.
     pub count: Option<u32>,
     /// Between them; 10s by default.
     pub interval: Option<PolicyDuration>,
@@ -314,14 +357,24 @@ impl Policy {
         all.into_iter().filter_map(|(name, probe)| Some((name, probe.as_ref()?)))
     }
 
-    /// Returns the metrics of every analysis, whether a canary's or a blue-green update's.
-    pub fn metrics(&self) -> impl Iterator<Item = &Metric> {
-        let of_canary = self.steps().iter().flat_map(|step| match step {
-            CanaryStep::Analysis(metrics) => metrics.as_slice(),
-            _ => &[],
-        });
+    /// Returns the metrics of every analysis, each with the kind of analysis that it is in.
+    pub fn metrics_by_kind(&self) -> impl Iterator<Item = (AnalysisKind, &Metric)> {
+        let of_steps = self.steps().iter().flat_map(|step| step.metrics().iter().map(|metric| (step.kind(), metric)));
         let of_blue_green = self.blue_green.iter().flat_map(|update| update.before.iter().chain(&update.after));
-        of_canary.chain(of_blue_green)
+        let in_background = self.background.iter().flat_map(|background| &background.analysis);
+        of_steps
+            .chain(of_blue_green.map(|metric| (AnalysisKind::Step, metric)))
+            .chain(in_background.map(|metric| (AnalysisKind::Background, metric)))
+    }
+
+    /// Returns the metrics of every analysis.
+    pub fn metrics(&self) -> impl Iterator<Item = &Metric> {
+        self.metrics_by_kind().map(|(_, metric)| metric)
+    }
+
+    /// Returns the canary's experiments.
+    pub fn experiments(&self) -> impl Iterator<Item = &Experiment> {
+        self.steps().iter().filter_map(CanaryStep::experiment)
     }
 
     /// Returns every job, including those that analyses run.
@@ -331,10 +384,58 @@ impl Policy {
     }
 }
 
+/// Where an analysis stands in a policy, which decides how long it runs and what it measures.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum AnalysisKind {
+    /// A step of its own, which lasts until each metric has its measurements.
+    Step,
+    Experiment,
+    Background,
+}
+
+impl CanaryStep {
+    /// Returns the step's metrics. Only an analysis and an experiment have any.
+    pub fn metrics(&self) -> &[Metric] {
+        match self {
+            Self::Analysis(metrics) => metrics,
+            Self::Experiment(experiment) => &experiment.analysis,
+            _ => &[],
+        }
+    }
+
+    /// Returns the step's experiment, if it is one.
+    pub fn experiment(&self) -> Option<&Experiment> {
+        if let Self::Experiment(experiment) = self { Some(experiment) } else { None }
+    }
+
+    fn kind(&self) -> AnalysisKind {
+        if self.experiment().is_some() { AnalysisKind::Experiment } else { AnalysisKind::Step }
+    }
+}
+
+impl Experiment {
+    /// Returns how many pods each side has.
+    pub fn replicas(&self) -> u32 {
+        self.replicas.unwrap_or(1)
+    }
+}
+
+impl BackgroundAnalysis {
+    /// Returns the index of the step at which it starts.
+    pub fn first_step(&self) -> u32 {
+        self.from_step.unwrap_or(1).saturating_sub(1)
+    }
+}
+
 impl Metric {
-    /// Returns how many measurements to take.
+    /// Returns the fewest measurements that give a verdict. One of them must have passed.
     pub fn count(&self) -> u32 {
-        self.count.unwrap_or(1)
+        self.count.unwrap_or(self.failure_limit.saturating_add(1))
+    }
+
+    /// Whether the metric sets a query's value for the candidate against its value for the baseline.
+    pub fn compares_query(&self) -> bool {
+        self.max_increase.is_some() || self.max_decrease.is_some()
     }
 
     /// Returns the time between measurements.

@@ -96,7 +96,7 @@ impl Metadata for MetadataGrpc {
             services: non_empty(&asked.service).map(Into::into).into_iter().collect(),
             only_ready: asked.ready,
             until: asked.until_all.then_some(Until::All),
-            is_canary: call.read_lease()?.1.is_canary,
+            role: call.read_lease()?.1.role,
         };
         loop {
             let peers = call.read_lease()?.0.documents()?.peers(&filter);
@@ -110,7 +110,7 @@ impl Metadata for MetadataGrpc {
         let (call, _busy) = self.admit(&request).await?;
         let wire::RankRequest { service, rank } = request.into_inner();
         let (snapshot, pod) = call.read_lease()?;
-        let filter = PeerFilter { services: vec![service], is_canary: pod.is_canary, ..PeerFilter::default() };
+        let filter = PeerFilter { services: vec![service], role: pod.role, ..PeerFilter::default() };
         let peer =
             snapshot.documents()?.ranks(&filter)?.into_iter().find_map(|(_, ranks)| ranks.pods.get(&rank).cloned());
         Ok(Response::new(peer.ok_or(MetadataError::NotFound("no pod has that rank now"))?))

@@ -53,7 +53,7 @@ impl Question {
         Self {
             route,
             part: String::new(),
-            peers: PeerFilter { is_canary: pod.is_canary, ..PeerFilter::default() },
+            peers: PeerFilter { role: pod.role, ..PeerFilter::default() },
             notices: NoticeFilter::default(),
             audience: None,
             pod: route.is_about_caller().then(|| pod.name.clone()),

@@ -103,7 +103,7 @@ fn add_canary(world: &mut World, wanted: u32, ranks: &[u32]) {
         let ip = format!("10.0.1.{rank}").parse().ok();
         let pod = Pod {
             name: name.clone(),
-            is_canary: true,
+            role: crate::builder::role::PodRole::Canary,
             rank: Some(*rank),
             ip,
             ..(*world.observed.pods["web-0"]).clone()

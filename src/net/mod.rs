@@ -6,6 +6,7 @@ pub(crate) mod address;
 pub(crate) mod backoff;
 pub(crate) mod bearer;
 pub(crate) mod certificate_files;
+pub(crate) mod dns;
 pub(crate) mod http_client;
 pub(crate) mod limits;
 pub(crate) mod tls;

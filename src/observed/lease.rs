@@ -20,10 +20,15 @@ use super::{
 };
 use crate::{
     base::rejection::Rejection,
-    builder::object::{Kind, ObjectKey},
+    builder::{
+        object::{Kind, ObjectKey},
+        role::PodRole,
+    },
     lease::{LeaseId, LeaseNamespace},
     manifest::service::{Service, ServiceName},
-    record::{error::RecordError, revision::Revision, template::PinnedTemplate, tenancy::LeaseRecord},
+    record::{
+        domain::DomainStatus, error::RecordError, revision::Revision, template::PinnedTemplate, tenancy::LeaseRecord,
+    },
 };
 
 /// Everything that the index knows of one lease.
@@ -43,6 +48,8 @@ pub(crate) struct Observed {
     pub node_traits: BTreeMap<String, Arc<NodeTraits>>,
     /// What the chain last said of its deployment. `None` if no chain is followed, or it has not said.
     pub chain: Option<Arc<ChainFacts>>,
+    /// What this replica's own look-ups have found of its hosts. Only the leader makes any.
+    pub domain_findings: BTreeMap<String, DomainStatus>,
     /// The pod that was evicted last. It stays here after it is gone, which a StatefulSet's evicted pod is at once.
     pub last_evicted: Option<Arc<Pod>>,
 }
@@ -105,6 +112,12 @@ impl Observed {
     /// The Deployment or StatefulSet of `service`, and not that of its canary.
     pub fn workload(&self, service: &ServiceName) -> Option<&Workload> {
         self.of_service(service, Kind::is_workload).find_map(|(_, live)| live.workload.as_ref())
+    }
+
+    /// The Deployment of the canary of `service`, or of one side of its experiment.
+    pub fn deployment_in_role(&self, service: &ServiceName, role: PodRole) -> Option<&LiveObject> {
+        let live = self.objects.get(&(Kind::Deployment, role.object_name(service)))?;
+        (live.role == role).then_some(&**live)
     }
 
     /// Whether `service` has a workload whose pods would be replaced by giving it `pinned`.

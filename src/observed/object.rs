@@ -24,7 +24,7 @@ use crate::{
         decode::{self, count},
         json::at,
     },
-    builder::{labels, object::Kind},
+    builder::{labels, object::Kind, role::PodRole},
     manifest::service::ServiceName,
     record::status::NodePort,
 };
@@ -47,6 +47,8 @@ pub(crate) struct LiveObject {
     pub service: Option<ServiceName>,
     /// The service whose canary it is part of.
     pub canary_of: Option<ServiceName>,
+    /// The role of the pods that it makes or leads to.
+    pub role: PodRole,
     /// The value of its [`APPLIED_ANNOTATION`].
     pub applied: Option<String>,
     /// Its labels, annotations and content as JSON text, which takes a tenth of the memory of a tree.
@@ -91,6 +93,7 @@ impl LiveObject {
             is_ours: metadata.label(labels::MANAGED_BY) == Some(labels::LEASEHOLD),
             service,
             canary_of: canary_of.map(ServiceName::new),
+            role: PodRole::read(canary_of.is_some(), metadata.label(labels::EXPERIMENT)),
             applied: metadata.annotation(APPLIED_ANNOTATION).map(Into::into),
             body: content(object).into(),
             settled: false,

@@ -18,6 +18,7 @@ use crate::{
         labels,
         pod::attestation::{self, Sidecar},
         policy::DEFAULT_GRACE,
+        role::PodRole,
     },
     manifest::service::ServiceName,
     record::{requests::Requests, template::TemplateId},
@@ -57,7 +58,7 @@ pub(crate) struct Pod {
     pub service: Option<ServiceName>,
     /// Whether it only pre-pulls an image.
     pub is_prepull: bool,
-    pub is_canary: bool,
+    pub role: PodRole,
     /// The name of the Job that it belongs to.
     pub job: Option<Box<str>>,
     /// The service that a Job's pod works for.
@@ -126,7 +127,7 @@ impl Pod {
         Self {
             service: service.map(ServiceName::new),
             is_prepull,
-            is_canary: metadata.label(labels::CANARY).is_some(),
+            role: PodRole::read(metadata.label(labels::CANARY).is_some(), metadata.label(labels::EXPERIMENT)),
             job: job.map(Into::into),
             // The Job's name cannot tell: it may be shortened, and one service's name may start with another's.
             job_service: job.and(spec.containers.first()).map(|container| ServiceName::new(&container.name)),
@@ -158,6 +159,11 @@ impl Pod {
             name: metadata.name,
             uid: metadata.uid,
         }
+    }
+
+    /// Whether it belongs to its service's own workload, and not to a canary or an experiment.
+    pub fn is_stable(&self) -> bool {
+        self.role == PodRole::Stable
     }
 
     /// Whether the pod runs or will run.

@@ -66,6 +66,10 @@ fn remove_objects(observed: &Observed) -> Graph {
         for (key, live) in observed.of_kind(|kind| kind.is_route() || kind == Kind::ListenerSet) {
             routes_gone.push(remove(&mut graph, key, live));
         }
+        // Its leased IP may go to another tenant. Nothing waits for this, as the namespace's removal does it too.
+        for (key, live) in observed.of_kind(|kind| kind == Kind::DnsEndpoint).filter(|(_, live)| !live.deleting) {
+            graph.add(Action::delete(Existing::object(key, live)), &[]);
+        }
         for (key, live) in observed.of_kind(|kind| kind == Kind::Service).filter(|(_, live)| is_published(live)) {
             services_gone.push(remove(&mut graph, key, live));
         }

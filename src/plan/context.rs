@@ -11,7 +11,7 @@ use crate::{
     capacity::{shortfall::Shortfall, successors::Replacement},
     lease::LeaseNamespace,
     observed::unsynced::Unsynced,
-    rollout::analysis::MeasurementResult,
+    rollout::measurement::MeasurementResult,
     settings::Settings,
 };
 

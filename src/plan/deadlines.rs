@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     base::time::add_duration,
-    builder::{object::Kind, policy},
+    builder::{object::Kind, policy, role::PodRole},
     manifest::service::ServiceName,
     observed::{lease::Observed, pod::Pod},
     record::{revision::Revision, tenancy::LeaseRecord},
@@ -159,10 +159,13 @@ fn fault(reason: FailureReason, service: &ServiceName, pod: Option<&Pod>, cause:
         Some(pod) if reason == FailureReason::Crashing => format!(": {}", pod.detail),
         Some(pod) => format!(": {}: {}", pod.state, pod.detail),
     };
+    // Otherwise its tenant would look for the cause in the new version.
+    let is_of_baseline = pod.is_some_and(|pod| pod.role == PodRole::Baseline);
+    let subject = if is_of_baseline { "its experiment's baseline, which runs the old version, failed: " } else { "" };
     RevisionFault {
         reason,
         service: service.clone(),
         pod: pod.map(|pod| pod.name.clone()),
-        message: format!("{cause}{detail}"),
+        message: format!("{subject}{cause}{detail}"),
     }
 }

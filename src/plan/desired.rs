@@ -8,11 +8,12 @@ use super::{adopted::AdoptedObjects, apply, context::PlanContext, phase::ApplyPh
 use crate::{
     base::json::{at, items_at, put, text_at},
     builder::{
-        Builder, Object, attestation, names,
+        Builder, Object, attestation, dns_entry, names,
         object::{Kind, ObjectKey},
         pod::attestation::Sidecar,
-        service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION, has_no_load_balancer},
+        service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION, has_no_load_balancer, leased_ips},
     },
+    domains::state,
     lease::{LeaseNamespace, dns::short_digest},
     manifest::service::ServiceName,
     observed::{
@@ -22,6 +23,7 @@ use crate::{
         running::{self, Target},
     },
     record::{
+        domain::Pointing,
         fingerprint::FINGERPRINT_ANNOTATION,
         template::PinnedTemplate,
         tenancy::{DesiredState, LeaseRecord},
@@ -68,6 +70,8 @@ pub(super) fn desired(
     {
         objects.push(builder.object(Kind::Secret, operator_secret, content.clone()));
     }
+    objects.extend(leased_ip_entries(builder, target, observed));
+    hold_back_certificates(&mut objects, observed, record, context);
     let stopping = recreate::stopping(target, observed, context.settings);
     for object in &mut objects {
         if object.kind.is_workload() {
@@ -102,7 +106,7 @@ pub(super) fn desired(
     }
 
     let (withheld, objects): (Vec<_>, Vec<_>) =
-        objects.into_iter().partition(|object| is_withheld(object, &builder.namespace, context));
+        objects.into_iter().partition(|object| is_withheld(object, &builder.namespace, record, context));
     let mut objects = without_repeats(objects);
     kept.extend(objects.iter().map(Object::key));
     if let Some(adopted) = &adopted {
@@ -115,6 +119,37 @@ pub(super) fn desired(
         removable: adopted.map(|adopted| adopted.removable()).unwrap_or_default(),
         withheld: withheld.iter().map(Object::key).collect(),
     }
+}
+
+/// The DNS entry of each leased IP that has been assigned.
+fn leased_ip_entries(builder: &Builder<'_>, target: &Target<'_>, observed: &Observed) -> Vec<Object> {
+    let mut entries = Vec::new();
+    for (service, _) in &target.services {
+        for (name, expose) in leased_ips(service) {
+            if let Some(live) = observed.objects.get(&(Kind::Service, name)) {
+                entries.extend(dns_entry::for_leased_ip(builder, service, &expose.ip, &live.addresses));
+            }
+        }
+    }
+    entries
+}
+
+/// Takes out the Certificate of each host that is not known to point here, as its order would fail and count against the
+/// provider's limits. One that exists stays whatever DNS says: making it anew would also reset cert-manager's back-off.
+fn hold_back_certificates(
+    objects: &mut Vec<Object>,
+    observed: &Observed,
+    record: &LeaseRecord,
+    context: &PlanContext<'_>,
+) {
+    if context.settings.dns.resolver.is_none() {
+        return;
+    }
+    objects.retain(|object| {
+        object.kind != Kind::Certificate
+            || observed.objects.contains_key(&object.key())
+            || state::of(&object.name, observed, record).dns == Pointing::Here
+    });
 }
 
 /// Whether the lease has an attestation sidecar now, whatever it is to have. Its pods must stay replaceable and reachable.
@@ -229,11 +264,12 @@ fn keep_written_rules(policy: &mut Object, observed: &Observed) {
     }
 }
 
-/// Whether `object` is, or needs, a claim that a lease other than the one in `namespace` holds.
-fn is_withheld(object: &Object, namespace: &LeaseNamespace, context: &PlanContext<'_>) -> bool {
+/// Whether `object` is, or needs, a claim that is contested, or that a lease other than the one in `namespace` holds.
+fn is_withheld(object: &Object, namespace: &LeaseNamespace, record: &LeaseRecord, context: &PlanContext<'_>) -> bool {
     let own_key = object.key();
     let claim @ (kind, _) = object.claim.as_ref().unwrap_or(&own_key);
-    kind.is_claim() && (context.claim_holder)(claim).is_some_and(|holder| holder != *namespace)
+    record.spec.is_contested(claim)
+        || (kind.is_claim() && (context.claim_holder)(claim).is_some_and(|holder| holder != *namespace))
 }
 
 /// Keeps the first object of each kind and name.

@@ -44,6 +44,7 @@ pub(super) fn digest(observed: &Observed, record: &LeaseRecord, target: &Target<
     let mut hasher = DefaultHasher::new();
     (&record.uid, record.generation, &target.choice).hash(&mut hasher);
     running::surge_allowance(observed, &record.spec).is_some().hash(&mut hasher);
+    (&record.status.domains, &observed.domain_findings).hash(&mut hasher);
     for (key, live) in &observed.objects {
         (key, &live.uid, live.deleting, &live.body, &live.addresses).hash(&mut hasher);
     }

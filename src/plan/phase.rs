@@ -20,7 +20,7 @@ pub(super) enum ApplyPhase {
     Workloads,
     /// Ingresses and HTTPRoutes, which bring traffic to the Services.
     Routes,
-    /// What a lease runs without: a route's TLS and HTTP options, and disruption budgets.
+    /// What a lease runs without: a route's TLS and HTTP options, DNS entries, and disruption budgets.
     AddOns,
     /// Pre-pull pods and Jobs. They are not among a lease's desired objects, and are made when they are due.
     OneOffPods,
@@ -41,6 +41,7 @@ impl ApplyPhase {
             | Kind::ListenerSet
             | Kind::ClientSettingsPolicy
             | Kind::ProxySettingsPolicy
+            | Kind::DnsEndpoint
             | Kind::PodDisruptionBudget => Self::AddOns,
             Kind::Pod | Kind::Job => Self::OneOffPods,
         }

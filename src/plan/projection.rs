@@ -8,7 +8,7 @@ use super::{
     planner,
 };
 use crate::{
-    builder::{Builder, canary, names, object::Kind},
+    builder::{Builder, names, object::Kind, role::PodRole},
     manifest::Group,
     observed::{lease::Observed, running},
     record::{canary::CanaryStage, tenancy::LeaseRecord},
@@ -79,7 +79,7 @@ fn add_steps(graph: &mut Graph, canary: &Canary<'_>, builder: &Builder<'_>, afte
         after.to_vec()
     } else {
         let pods = canary.strategy.after(1).canary_pods;
-        let objects = canary::workload_and_service(builder, canary.service, &canary.new.template(), pods);
+        let objects = canary.objects_of(builder, PodRole::Canary, pods);
         objects.into_iter().map(|object| graph.add(Action::create(object), after)).collect()
     };
     let name = names::canary(canary.name());
@@ -87,21 +87,53 @@ fn add_steps(graph: &mut Graph, canary: &Canary<'_>, builder: &Builder<'_>, afte
     if canary.status.stage == CanaryStage::Stepping {
         let steps_done = canary.status.position.step as usize;
         for (step, number) in canary.strategy.steps.iter().zip(1..).skip(steps_done) {
-            let action = Action::AwaitStep { service: canary.name().clone(), number, step: step.to_string() };
-            last = graph.add(action, &[last]);
+            let mut text = step.to_string();
+            if canary.strategy.background.as_ref().is_some_and(|background| background.first_step() < number) {
+                text.push_str(", with the background analysis");
+            }
+            let action = Action::AwaitStep { service: canary.name().clone(), number, step: text };
+            let started = match step.experiment() {
+                Some(experiment) => add_experiment(graph, canary, builder, experiment.replicas(), last),
+                None => vec![last],
+            };
+            last = graph.add(action, &started);
         }
     }
     last
 }
 
+/// Adds the start of an experiment's two sides, and gives what its step waits for. An operation is in a graph only
+/// once, so a second experiment adds none, and nor does one that has started.
+fn add_experiment(
+    graph: &mut Graph,
+    canary: &Canary<'_>,
+    builder: &Builder<'_>,
+    pods: u32,
+    after: OperationId,
+) -> Vec<OperationId> {
+    let mut started = vec![after];
+    for object in PodRole::EXPERIMENT.into_iter().flat_map(|role| canary.objects_of(builder, role, pods)) {
+        let creation = Action::create(object);
+        if !canary.counts.has_experiment && !graph.actions().any(|action| action.id() == creation.id()) {
+            started.push(graph.add(creation, &[after]));
+        }
+    }
+    started
+}
+
 /// Adds the removal of a canary that [`add_steps`] has started. One that runs already is pruned by the update in place.
 fn add_removal(graph: &mut Graph, canary: &Canary<'_>, after: &[OperationId]) -> Vec<OperationId> {
     let mut removals = Vec::new();
-    for kind in [Kind::Deployment, Kind::Service] {
-        let name = names::canary(canary.name());
-        let removal = Action::delete(Existing { subject: Subject::Object(kind), name, uid: String::new() });
-        if !graph.actions().any(|action| action.id() == removal.id()) {
-            removals.push(graph.add(removal, after));
+    let mut steps_left = canary.strategy.steps.iter().skip(canary.status.position.step as usize);
+    let has_experiment = steps_left.any(|step| step.experiment().is_some());
+    let roles: &[PodRole] = if has_experiment { &PodRole::TEMPORARY } else { &[PodRole::Canary] };
+    for role in roles {
+        for kind in [Kind::Deployment, Kind::Service] {
+            let name = role.object_name(canary.name());
+            let removal = Action::delete(Existing { subject: Subject::Object(kind), name, uid: String::new() });
+            if !graph.actions().any(|action| action.id() == removal.id()) {
+                removals.push(graph.add(removal, after));
+            }
         }
     }
     removals

@@ -77,8 +77,8 @@ pub(super) fn prune(
     }
 }
 
-/// Deletes the objects whose hostname or leased IP another lease holds, and the `withheld` ones, and gives their keys.
-/// This cannot wait for the end of an update as pruning does, since until then two leases would answer on one address.
+/// Deletes the objects whose hostname or leased IP another lease holds or has won, and the `withheld` ones, and gives their
+/// keys. This cannot wait for the end of an update as pruning does, since until then two leases would answer on one address.
 pub(super) fn delete_lost_routes(
     graph: &mut Graph,
     observed: &Observed,
@@ -87,15 +87,26 @@ pub(super) fn delete_lost_routes(
 ) -> Vec<ObjectKey> {
     let mut deleted = Vec::new();
     let Some(((_, namespace), _)) = observed.namespace() else { return deleted };
+    let is_contested =
+        |claim: &ObjectKey| observed.readable_record().is_some_and(|record| record.spec.is_contested(claim));
     let is_lost = |key: &ObjectKey, live: &LiveObject| {
-        let holder = claims::needed_by(key, live).and_then(|claim| (context.claim_holder)(&claim));
-        holder.is_some_and(|holder| holder.as_str() != namespace)
+        let Some(claim) = claims::needed_by(key, live) else { return false };
+        is_contested(&claim) || (context.claim_holder)(&claim).is_some_and(|holder| holder.as_str() != namespace)
     };
+    let mut route_deletes = Vec::new();
     for (key, live) in observed.of_kind(|kind| !kind.is_akash_resource()) {
         if (live.is_ours || observed.is_adopted()) && !live.deleting && (withheld.contains(key) || is_lost(key, live)) {
-            graph.add(Action::delete(Existing::object(key, live)), &[]);
+            let delete = graph.add(Action::delete(Existing::object(key, live)), &[]);
+            if key.0.is_route() {
+                route_deletes.push(delete);
+            }
             deleted.push(key.clone());
         }
+    }
+    // The host's proven owner takes the claim as soon as it is free, so the routes must go first.
+    for (key, live) in observed.of_kind(Kind::is_claim).filter(|(key, live)| is_contested(key) && !live.deleting) {
+        graph.add(Action::delete(Existing::object(key, live)), &route_deletes);
+        deleted.push(key.clone());
     }
     deleted
 }

@@ -1,4 +1,4 @@
-//! Gives each pod of a Deployment a rank from 0 to count-1; a canary has its own. A StatefulSet's pods have their ordinals.
+//! Gives each pod of a Deployment a rank from 0 to count-1; a canary or a side of an experiment has its own. A StatefulSet's pods have their ordinals.
 
 use std::collections::BTreeSet;
 
@@ -27,9 +27,8 @@ pub(super) fn assign(graph: &mut Graph, observed: &Observed) {
     for (_, live) in observed.of_kind(|kind| kind == Kind::Deployment) {
         let Some(service) = live.service.as_ref().or(live.canary_of.as_ref()) else { continue };
         let Some(workload) = &live.workload else { continue };
-        let pods = observed
-            .pods_of(service)
-            .filter(|pod| pod.is_live() && !pod.has_stable_name && pod.is_canary == live.canary_of.is_some());
+        let pods =
+            observed.pods_of(service).filter(|pod| pod.is_live() && !pod.has_stable_name && pod.role == live.role);
         assign_in_deployment(graph, pods.collect(), workload.wanted);
     }
 }

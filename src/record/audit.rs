@@ -29,6 +29,11 @@ impl Actor {
         Self("chain".into())
     }
 
+    /// The daemon, acting on what DNS shows.
+    pub fn dns() -> Self {
+        Self("dns".into())
+    }
+
     /// A fleet's driving daemon.
     pub fn fleet() -> Self {
         Self("fleet".into())
@@ -57,7 +62,7 @@ pub(crate) struct AuditEntry {
     pub at: Time,
     /// The command, such as deploy or suspend.
     pub command: String,
-    /// Who gave it: tenant, chain, fleet, or an operator's credential.
+    /// Who gave it: tenant, chain, dns, fleet, or an operator's credential.
     pub caller: Actor,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,

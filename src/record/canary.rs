@@ -35,6 +35,28 @@ impl CanaryStage {
     }
 }
 
+/// The stages of an experiment, in the order that they come. Its step has ended by the time that it drains.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum ExperimentStage {
+    /// Its pods are starting, and get no traffic.
+    Starting,
+    Running,
+    /// Its traffic has been taken back, and the routers are given time to notice.
+    Draining,
+    Removing,
+}
+
+impl ExperimentStage {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Starting => "Starting",
+            Self::Running => "Running",
+            Self::Draining => "Draining",
+            Self::Removing => "Removing",
+        }
+    }
+}
+
 /// Where one service's canary stands.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -59,6 +81,12 @@ pub(crate) struct CanaryStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[serde(rename = "tallies")]
     pub metric_results: Vec<MetricResults>,
+    /// The results of each metric of the background analysis.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub background_results: Vec<MetricResults>,
+    /// The stage of its experiment, while one has pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub experiment: Option<ExperimentStage>,
     /// When its lease was suspended. Its clocks stand still from then until its pods are back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<super::schema::Time>")]
@@ -69,6 +97,11 @@ impl CanaryStatus {
     /// Whether the canary is on its way out, after its promotion or an abort.
     pub fn is_leaving(&self) -> bool {
         self.stage >= CanaryStage::Retiring
+    }
+
+    /// Whether an experiment has ended and may still have pods.
+    pub fn is_experiment_leaving(&self) -> bool {
+        matches!(self.experiment, Some(ExperimentStage::Draining | ExperimentStage::Removing))
     }
 }
 
@@ -88,6 +121,19 @@ pub(crate) struct MetricResults {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<super::schema::Time>")]
     pub at: Option<Time>,
+    /// The sum of an experiment's HTTP checks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checks: Option<CheckCounts>,
+}
+
+/// How the HTTP checks of an experiment's two sides have gone.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct CheckCounts {
+    /// How many requests each side was sent.
+    pub requests: u32,
+    pub baseline_errors: u32,
+    pub candidate_errors: u32,
 }
 
 /// Each canary's status, by service.

@@ -10,7 +10,7 @@ use crate::{base::json::put, builder};
 pub(crate) const SCHEMA_ANNOTATION: &str = "leasehold.dev/schema";
 
 /// The number of the CRDs' schemas. It rises whenever one gains a field, which an older schema would silently drop.
-pub(crate) const SCHEMA: u32 = 15;
+pub(crate) const SCHEMA: u32 = 16;
 
 /// Every CustomResourceDefinition that the daemon needs.
 pub(crate) fn crds() -> Vec<Value> {

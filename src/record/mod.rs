@@ -10,6 +10,7 @@ pub(crate) mod canary;
 pub(crate) mod cause;
 pub(crate) mod checkpoint;
 pub(crate) mod crds;
+pub(crate) mod domain;
 #[cfg(feature = "daemon")]
 pub(crate) mod earnings;
 pub(crate) mod error;

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::canary::CanaryStatuses;
+use super::{canary::CanaryStatuses, domain::DomainStatus};
 use crate::manifest::service::ServiceName;
 
 /// How a lease is doing.
@@ -43,6 +43,9 @@ pub(crate) struct TenancyStatus {
     /// Where each service's canary stands.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub rollouts: CanaryStatuses,
+    /// What DNS last said of each of the tenant's own hosts.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub domains: BTreeMap<String, DomainStatus>,
     /// The node ports that the lease has had, so that it gets them again.
     pub node_ports: Vec<NodePort>,
     /// When the last of the lease's objects was gone.

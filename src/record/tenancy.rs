@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     base::{identity::ObjectIdentity, json::text_at},
+    builder::object::{Kind, ObjectKey},
     lease::{LeaseId, dns::short_digest},
     manifest::service::ServiceName,
 };
@@ -70,6 +71,9 @@ pub(crate) struct TenancySpec {
     /// The tenant's own hosts in the wanted revision, reserved from the moment it is accepted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<String>,
+    /// The hosts that the lease accepts and may not have, as another tenant had them first or has proven to own them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub contested: Vec<String>,
     /// The hosts that the lease has given up and that no other owner may have yet, latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub released: Vec<ReleasedHost>,
@@ -121,6 +125,7 @@ impl TenancySpec {
             revision: 0,
             revisions: Vec::new(),
             hosts: Vec::new(),
+            contested: Vec::new(),
             released: Vec::new(),
             addresses: BTreeMap::new(),
             on_chain: false,
@@ -144,6 +149,11 @@ impl TenancySpec {
     /// Whether the request with this id has changed the record.
     pub fn has_handled(&self, request: &str) -> bool {
         self.handled_requests.contains(request) || self.revision_made_by(request).is_some()
+    }
+
+    /// Whether `claim` is that of a contested host.
+    pub fn is_contested(&self, (kind, name): &ObjectKey) -> bool {
+        *kind == Kind::ProviderHost && self.contested.contains(name)
     }
 
     /// Whether the wanted revision goes back to an earlier one.

@@ -2,43 +2,37 @@
 
 use std::iter;
 
-use http::StatusCode;
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::Value;
 
+use super::{
+    comparison,
+    measurement::{HttpAnswer, MeasurementResult, PodAnswer, Sides},
+    prometheus::query_values,
+};
 use crate::{
     base::time::{add_duration, ceil_to_stored_time},
-    manifest::policy::Metric,
+    manifest::policy::{AnalysisKind, Metric},
     record::canary::MetricResults,
 };
 
 /// How many measurements of a metric in a row may end in an error before the metric fails.
 const MAX_CONSECUTIVE_ERRORS: u32 = 4;
 
-/// The result of one measurement, with what was seen.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum MeasurementResult {
-    Passed(String),
-    Failed(String),
-    /// It could not be taken.
-    Error(String),
-}
-
-impl MeasurementResult {
-    /// Orders results from the best to the worst.
-    fn severity(&self) -> u8 {
-        match self {
-            Self::Passed(_) => 0,
-            Self::Error(_) => 1,
-            Self::Failed(_) => 2,
-        }
-    }
+/// An analysis's metrics, with their measurements so far.
+#[derive(Clone, Copy)]
+pub(crate) struct Analysis<'a> {
+    pub kind: AnalysisKind,
+    pub metrics: &'a [Metric],
+    pub tallies: &'a [MetricResults],
+    /// Its time is not up, so a metric with no `count` is measured again and again.
+    pub is_open: bool,
 }
 
 /// How far an analysis that has not failed has got.
+#[derive(PartialEq, Eq)]
 pub(crate) enum AnalysisProgress {
-    /// A metric has measurements left to take.
+    /// A metric has too few measurements to pass.
     Running,
     Passed,
 }
@@ -46,82 +40,114 @@ pub(crate) enum AnalysisProgress {
 /// Why an analysis fails its canary.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum AnalysisError {
-    /// The metric with this `number`, counted from 1, is over its limit of failures or of errors.
-    #[error("metric {number} of its analysis failed: {last_seen}")]
-    MetricFailed { number: usize, last_seen: String },
+    /// The metric with this `number`, counted from 1, is over one of its limits.
+    #[error("metric {number} of its {} failed: {cause}", name_of(*.kind))]
+    MetricFailed { kind: AnalysisKind, number: usize, cause: String },
+}
+
+fn name_of(kind: AnalysisKind) -> &'static str {
+    match kind {
+        AnalysisKind::Step => "analysis",
+        AnalysisKind::Experiment => "experiment",
+        AnalysisKind::Background => "background analysis",
+    }
 }
 
 impl MetricResults {
     /// Counts a measurement that ended at `now`.
     pub fn add(&mut self, result: MeasurementResult, now: Timestamp) {
-        self.last = match result {
-            MeasurementResult::Passed(seen) => {
-                self.passed += 1;
-                self.errors = 0;
-                seen
-            }
-            MeasurementResult::Failed(seen) => {
-                self.failed += 1;
-                self.errors = 0;
-                seen
-            }
-            MeasurementResult::Error(seen) => {
-                self.errors += 1;
-                seen
+        let (counter, seen) = match result {
+            MeasurementResult::Passed(seen) => (Some(&mut self.passed), seen),
+            MeasurementResult::Failed(seen) => (Some(&mut self.failed), seen),
+            MeasurementResult::Error(seen) => (None, seen),
+            MeasurementResult::Compared { checks, is_slower, seen } => {
+                self.checks.get_or_insert_default().add(checks);
+                (Some(if is_slower { &mut self.failed } else { &mut self.passed }), seen)
             }
         };
+        if let Some(counter) = counter {
+            *counter += 1;
+            self.errors = 0;
+        } else {
+            self.errors += 1;
+        }
+        self.last = seen;
         self.taken += 1;
         self.at = Some(ceil_to_stored_time(now));
     }
+}
 
-    fn has_failed(&self, metric: &Metric) -> bool {
-        self.failed > metric.failure_limit || self.errors > MAX_CONSECUTIVE_ERRORS
+impl<'a> Analysis<'a> {
+    /// Each metric with its tally, which is empty until it is first measured.
+    pub fn paired(self) -> impl Iterator<Item = (&'a Metric, MetricResults)> {
+        self.metrics.iter().zip(self.tallies.iter().cloned().chain(iter::repeat(MetricResults::default())))
     }
 
-    /// When the metric's next measurement is due. `None` once it has its verdict.
-    pub fn next_due(&self, metric: &Metric) -> Option<Timestamp> {
-        if self.has_failed(metric) || self.passed + self.failed >= metric.count() {
+    /// Whether `metric` sets the candidate's answers to HTTP checks against the baseline's.
+    pub fn compares_checks(self, metric: &Metric) -> bool {
+        self.kind == AnalysisKind::Experiment && metric.http.is_some()
+    }
+
+    /// Judges the analysis. A dry-run metric is measured, and never fails it.
+    pub fn verdict(self) -> Result<AnalysisProgress, AnalysisError> {
+        let mut progress = AnalysisProgress::Passed;
+        for ((metric, tally), number) in self.paired().zip(1..) {
+            match self.failure(metric, &tally) {
+                Some(cause) if !metric.dry_run => {
+                    return Err(AnalysisError::MetricFailed { kind: self.kind, number, cause });
+                }
+                None if !self.has_enough(metric, &tally) => progress = AnalysisProgress::Running,
+                _ => {}
+            }
+        }
+        Ok(progress)
+    }
+
+    /// When the next measurement of `metric` is due. `None` once it has its verdict.
+    pub fn next_due(self, metric: &Metric, tally: &MetricResults) -> Option<Timestamp> {
+        if self.is_finished(metric, tally) || self.failure(metric, tally).is_some() {
             return None;
         }
-        Some(self.at.as_ref().map_or(Timestamp::MIN, |at| add_duration(at.0, metric.interval())))
+        Some(tally.at.as_ref().map_or(Timestamp::MIN, |at| add_duration(at.0, metric.interval())))
     }
-}
 
-/// Each metric with its tally, which is empty until it is first measured.
-pub(crate) fn paired<'a>(
-    metrics: &'a [Metric],
-    tallies: &[MetricResults],
-) -> impl Iterator<Item = (&'a Metric, MetricResults)> {
-    metrics.iter().zip(tallies.iter().cloned().chain(iter::repeat(MetricResults::default())))
-}
-
-/// Judges an analysis by its metrics' tallies. A dry-run metric is measured, and never fails it.
-pub(crate) fn verdict(metrics: &[Metric], tallies: &[MetricResults]) -> Result<AnalysisProgress, AnalysisError> {
-    let mut progress = AnalysisProgress::Passed;
-    for ((metric, tally), number) in paired(metrics, tallies).zip(1..) {
-        if !metric.dry_run && tally.has_failed(metric) {
-            return Err(AnalysisError::MetricFailed { number, last_seen: tally.last });
-        }
-        if tally.next_due(metric).is_some() {
-            progress = AnalysisProgress::Running;
+    /// What has failed `metric`, if anything has.
+    fn failure(self, metric: &Metric, tally: &MetricResults) -> Option<String> {
+        if tally.errors > MAX_CONSECUTIVE_ERRORS {
+            Some(tally.last.clone())
+        } else if self.compares_checks(metric) {
+            comparison::failure(metric, tally, self.is_finished(metric, tally))
+        } else {
+            (tally.failed > metric.failure_limit).then(|| tally.last.clone())
         }
     }
-    Ok(progress)
-}
 
-/// What came of asking one pod: the status that it answered with, or `None` if it did not answer. The error is the API
-/// server's status for a pod that could not be asked.
-pub(crate) type PodAnswer = Result<Option<StatusCode>, u16>;
+    /// Whether `metric` has been measured often enough to pass.
+    fn has_enough(self, metric: &Metric, tally: &MetricResults) -> bool {
+        let lacks_checks = self.compares_checks(metric) && !comparison::has_enough_checks(tally);
+        tally.passed + tally.failed >= metric.count() && !lacks_checks
+    }
+
+    fn is_finished(self, metric: &Metric, tally: &MetricResults) -> bool {
+        self.has_enough(metric, tally) && (metric.count.is_some() || !self.is_open)
+    }
+}
 
 /// The result of an HTTP measurement, which is that of the worst of the pods' answers.
 pub(crate) fn judge_answers(answers: Vec<(&str, PodAnswer)>) -> MeasurementResult {
     let results = answers.into_iter().map(|(pod, answer)| match answer {
-        Ok(Some(status)) if status.is_success() => MeasurementResult::Passed(format!("pod {pod} answered {status}")),
-        Ok(Some(status)) => MeasurementResult::Failed(format!("pod {pod} answered {status}")),
+        Ok(Some(HttpAnswer { status, .. })) if status.is_success() => {
+            MeasurementResult::Passed(format!("pod {pod} answered {status}"))
+        }
+        Ok(Some(HttpAnswer { status, .. })) => MeasurementResult::Failed(format!("pod {pod} answered {status}")),
         Ok(None) => MeasurementResult::Failed(format!("pod {pod} did not answer")),
         Err(code) => MeasurementResult::Error(format!("pod {pod} could not be asked (status {code})")),
     });
-    let worst = results.max_by_key(MeasurementResult::severity);
+    let worst = results.max_by_key(|result| match result {
+        MeasurementResult::Failed(_) => 2,
+        MeasurementResult::Error(_) => 1,
+        MeasurementResult::Passed(_) | MeasurementResult::Compared { .. } => 0,
+    });
     worst.unwrap_or_else(|| MeasurementResult::Error("no new pod is ready".into()))
 }
 
@@ -137,46 +163,18 @@ pub(crate) fn judge_query(reply: &Value, metric: &Metric) -> MeasurementResult {
     }
 }
 
-/// Prometheus's reply to an instant query.
-#[derive(Deserialize)]
-struct QueryReply {
-    data: QueryData,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct QueryData {
-    #[serde(default)]
-    result_type: Value,
-    /// One [`Sample`] if the type is `scalar`, and otherwise a list of [`Series`].
-    result: Value,
-}
-
-#[derive(Deserialize)]
-struct Series {
-    value: Sample,
-}
-
-/// A list of a time and, as text, the value at that time.
-#[derive(Deserialize)]
-struct Sample(Vec<Value>);
-
-impl Sample {
-    /// Its value, if that is a finite number.
-    fn value(&self) -> Option<f64> {
-        self.0.get(1)?.as_str()?.parse().ok().filter(|value: &f64| value.is_finite())
+/// The result of a measurement that has one of these `replies` for each side of an experiment. The candidate's values must
+/// be in range, and their mean within the margins of the baseline's.
+pub(crate) fn judge_queries(replies: Sides<&Value>, metric: &Metric) -> MeasurementResult {
+    let on_its_own = judge_query(replies.candidate, metric);
+    if !matches!(on_its_own, MeasurementResult::Passed(_)) {
+        return on_its_own;
     }
-}
-
-/// The values in a reply. `None` if it has another shape, or if any of them is not a finite number.
-fn query_values(reply: &Value) -> Option<Vec<f64>> {
-    let QueryData { result_type, result } = QueryReply::deserialize(reply).ok()?.data;
-    let samples = if result_type == "scalar" {
-        vec![Sample::deserialize(&result).ok()?]
-    } else {
-        Vec::<Series>::deserialize(&result).ok()?.into_iter().map(|series| series.value).collect()
-    };
-    samples.iter().map(Sample::value).collect()
+    let values = |reply| query_values(reply).unwrap_or_default();
+    comparison::judge_values(
+        &Sides { baseline: values(replies.baseline), candidate: values(replies.candidate) },
+        metric,
+    )
 }
 
 #[cfg(test)]
@@ -200,7 +198,10 @@ mod tests {
             for values in measurements.split(' ') {
                 tally.add(judge_query(&reply(values), &metric), Timestamp::UNIX_EPOCH);
             }
-            match verdict(&[Metric { dry_run, ..metric.clone() }], &[tally]) {
+            let metrics = [Metric { dry_run, ..metric.clone() }];
+            match (Analysis { kind: AnalysisKind::Step, metrics: &metrics, tallies: &[tally], is_open: false })
+                .verdict()
+            {
                 Ok(AnalysisProgress::Passed) => "passed",
                 Ok(AnalysisProgress::Running) => "open",
                 Err(_) => "failed",

@@ -1,5 +1,5 @@
 //! A lease's canaries: which services have one, and where each stands. A service with a canary has two Deployments,
-//! the *stable* one that it always has and the canary's.
+//! the *stable* one that it always has and the canary's, and two more during an experiment.
 
 use jiff::Timestamp;
 
@@ -11,14 +11,13 @@ use super::{
 use crate::{
     base::time::add_duration,
     builder::{
-        names,
         object::Kind,
         ports::{self, ServicePort},
+        role::PodRole,
     },
     manifest::service::{Expose, Service, ServiceName},
     observed::{
         lease::Observed,
-        object::LiveObject,
         pod::Pod,
         running::{canary_allowance, is_clearing},
     },
@@ -88,9 +87,23 @@ impl<'a> Canary<'a> {
         if self.layout.old_pods.is_some() { self.old } else { self.new }
     }
 
-    /// The canary's live pods.
-    pub fn pods(&self, observed: &'a Observed) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        observed.pods_of(self.name()).filter(|pod| pod.is_canary && pod.is_live())
+    /// The template of the pods in `role`.
+    pub(super) fn template_of(&self, role: PodRole) -> &'a PinnedTemplate {
+        if role.runs_new_version() { self.new } else { self.old }
+    }
+
+    /// How many pods the Deployment of `role` should have. `None` leaves it as it is, or has it removed.
+    pub fn wanted_pods(&self, role: PodRole) -> Option<u32> {
+        match role {
+            PodRole::Stable => self.layout.old_pods,
+            PodRole::Canary => self.layout.canary_pods,
+            PodRole::Baseline | PodRole::Candidate => self.layout.experiment_pods,
+        }
+    }
+
+    /// The service's live pods in `role`.
+    pub fn pods(&self, observed: &'a Observed, role: PodRole) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        observed.pods_of(self.name()).filter(move |pod| pod.role == role && pod.is_live())
     }
 
     /// Whether the canary has fewer available pods than its layout wants.
@@ -162,7 +175,7 @@ impl<'a> CanaryFinder<'a, '_> {
         let strategy = self.strategy(service, new)?;
 
         let old_pods: Vec<&Pod> =
-            observed.pods_of(name).filter(|pod| !pod.is_canary && pod.is_live() && pod.template == old.id).collect();
+            observed.pods_of(name).filter(|pod| pod.is_stable() && pod.is_live() && pod.template == old.id).collect();
         let stored = record.status.rollouts.get(name);
         let status = match stored {
             Some(stored) => self.up_to_date(stored, &strategy),
@@ -173,8 +186,8 @@ impl<'a> CanaryFinder<'a, '_> {
         };
 
         let stable_template = if status.stage == CanaryStage::Promoting { new } else { old };
-        let counts = self.replica_counts(service, stable_template, &status);
-        let stable_pod = self.ready_pods(name, false).max_by_key(|pod| pod.template == stable_template.id);
+        let counts = self.replica_counts(service, stable_template, old, &status);
+        let stable_pod = self.ready_pods(name, PodRole::Stable).max_by_key(|pod| pod.template == stable_template.id);
 
         // A canary that is ready before the stable pods would get all the traffic.
         let may_be_held = status.stage == CanaryStage::Stepping && !self.has_started(name);
@@ -241,44 +254,55 @@ impl<'a> CanaryFinder<'a, '_> {
         }
     }
 
-    /// Counts the pods of both Deployments. `stable_template` is the one that the stable Deployment should have.
+    /// Counts the pods of each Deployment. `stable_template` is the one that the stable Deployment should have, and `old`
+    /// that of a baseline.
     fn replica_counts(
         &self,
         service: &Service,
         stable_template: &PinnedTemplate,
+        old: &PinnedTemplate,
         status: &CanaryStatus,
     ) -> ReplicaCounts {
+        let observed = self.observed;
         let name = &service.name;
-        let count_ready = |is_canary| self.ready_pods(name, is_canary).count().try_into().unwrap_or(u32::MAX);
-        let deployment = self.canary_deployment(name);
-        let workload = deployment
-            .and_then(|live| live.workload.as_ref())
-            .filter(|workload| workload.template.as_ref() == Some(&status.template));
-        let canary_ready = count_ready(true);
+        let ready = |role| self.ready_pods(name, role).count().try_into().unwrap_or(u32::MAX);
+        let available = |role: PodRole| {
+            let template = if role.runs_new_version() { Some(&status.template) } else { old.id.as_ref() };
+            let workload = observed.deployment_in_role(name, role).and_then(|live| live.workload.as_ref());
+            let workload = workload.filter(|workload| workload.template.as_ref() == template);
+            workload.map_or(0, |workload| workload.available.min(workload.updated)).min(ready(role))
+        };
+        let exists = |role| {
+            observed.deployment_in_role(name, role).is_some()
+                || observed.pods_of(name).any(|pod| pod.role == role && !pod.has_ended)
+        };
         ReplicaCounts {
-            stable_ready: count_ready(false),
-            is_stable_settled: self.observed.workload(name).is_some_and(|stable| {
+            stable_ready: ready(PodRole::Stable),
+            is_stable_settled: observed.workload(name).is_some_and(|stable| {
                 stable.is_ready() && stable.template == stable_template.id && stable.wanted == service.count
             }),
-            canary_ready,
-            canary_available: workload.map_or(0, |workload| workload.available.min(workload.updated)).min(canary_ready),
-            has_canary: deployment.is_some() || self.observed.pods_of(name).any(|pod| pod.is_canary && !pod.has_ended),
+            canary_ready: ready(PodRole::Canary),
+            canary_available: available(PodRole::Canary),
+            has_canary: PodRole::TEMPORARY.into_iter().any(exists),
+            experiment_ready: ready(PodRole::Baseline).min(ready(PodRole::Candidate)),
+            experiment_available: available(PodRole::Baseline).min(available(PodRole::Candidate)),
+            has_experiment: PodRole::EXPERIMENT.into_iter().any(exists),
         }
     }
 
-    /// The service's ready pods: those of its canary, or else the stable ones.
-    fn ready_pods(&self, name: &ServiceName, is_canary: bool) -> impl Iterator<Item = &'a Pod> {
-        self.observed.pods_of(name).filter(move |pod| pod.is_canary == is_canary && pod.is_live() && pod.ready)
+    /// The service's ready pods in `role`.
+    fn ready_pods(&self, name: &ServiceName, role: PodRole) -> impl Iterator<Item = &'a Pod> {
+        self.observed.pods_of(name).filter(move |pod| pod.role == role && pod.is_live() && pod.ready)
     }
 
-    fn canary_deployment(&self, name: &ServiceName) -> Option<&'a LiveObject> {
-        self.observed.objects.get(&(Kind::Deployment, names::canary(name))).map(|live| &**live)
-    }
-
-    /// Whether the service's canary has a Deployment that wants pods.
+    /// Whether the service's canary or its experiment has a Deployment that wants pods.
     fn has_started(&self, name: &ServiceName) -> bool {
-        let deployment = self.canary_deployment(name).filter(|live| !live.deleting);
-        deployment.and_then(|live| live.workload.as_ref()).is_some_and(|workload| workload.wanted > 0)
+        let deployments =
+            PodRole::TEMPORARY.into_iter().filter_map(|role| self.observed.deployment_in_role(name, role));
+        deployments
+            .filter(|live| !live.deleting)
+            .filter_map(|live| live.workload.as_ref())
+            .any(|workload| workload.wanted > 0)
     }
 
     /// Until when a service that has no ready pod may be expected to get one. `None` if it has one, or has had its time.

@@ -30,7 +30,7 @@ pub(crate) fn policy_of(spec: &TenancySpec, service: &Service, settings: &Settin
     }
     let held = RAMP.into_iter().filter(|weight| *weight < 100);
     let steps = held.flat_map(|weight| [CanaryStep::Weight(weight), CanaryStep::Pause(Pause(None))]);
-    Policy { canary: Some(steps.collect()), blue_green: None, surge: 0, ..own }
+    Policy { canary: Some(steps.collect()), background: None, blue_green: None, surge: 0, ..own }
 }
 
 /// The lease's membership of a fleet, if the wanted revision is that fleet's.

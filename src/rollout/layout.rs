@@ -3,13 +3,14 @@
 use super::strategy::Strategy;
 use crate::{
     builder::canary::TrafficShare,
+    manifest::policy::Experiment,
     record::{
-        canary::{CanaryStage, CanaryStatus},
+        canary::{CanaryStage, CanaryStatus, ExperimentStage},
         position::Phase,
     },
 };
 
-/// What is seen of the service's two Deployments.
+/// What is seen of the service's Deployments.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct ReplicaCounts {
     pub stable_ready: u32,
@@ -18,8 +19,14 @@ pub(crate) struct ReplicaCounts {
     pub canary_ready: u32,
     /// The canary's pods that have its template and have been ready for long enough.
     pub canary_available: u32,
-    /// The canary's Deployment or any of its pods exists.
+    /// A Deployment or a pod of the canary or of an experiment exists.
     pub has_canary: bool,
+    /// The ready pods of the experiment's side that has fewer.
+    pub experiment_ready: u32,
+    /// The available pods of the experiment's side that has fewer.
+    pub experiment_available: u32,
+    /// A Deployment or a pod of an experiment exists.
+    pub has_experiment: bool,
 }
 
 /// Which pods a Service selects.
@@ -30,14 +37,16 @@ pub(crate) enum Side {
     Both,
 }
 
-/// The pods that each of a service's two Deployments should have, and where its traffic should go.
+/// The pods that each of a service's Deployments should have, and where its traffic should go.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Layout {
     /// The stable Deployment's pods of the old template. `None` once it has the new template, and the leased count.
     pub old_pods: Option<u32>,
     /// The canary's pods. `None` leaves the canary as it is.
     pub canary_pods: Option<u32>,
-    /// The requests that the routes send to the canary's own Service.
+    /// The pods of each side of an experiment that starts or runs.
+    pub experiment_pods: Option<u32>,
+    /// The requests that the routes send to the own Services of the canary and of an experiment.
     pub share: TrafficShare,
     /// The pods that the Service behind the routes selects.
     pub routed: Side,
@@ -53,7 +62,14 @@ impl Layout {
 
     /// A layout in which every Service selects `side`, and the routes split nothing off.
     fn all_to(side: Side, old_pods: Option<u32>, canary_pods: Option<u32>) -> Self {
-        Self { old_pods, canary_pods, share: TrafficShare::default(), routed: side, direct: side }
+        Self {
+            old_pods,
+            canary_pods,
+            experiment_pods: None,
+            share: TrafficShare::default(),
+            routed: side,
+            direct: side,
+        }
     }
 }
 
@@ -76,11 +92,38 @@ impl CanaryStatus {
             }
         };
         // No traffic goes to a side with no ready pod while the other has one.
-        match (counts.stable_ready, counts.canary_ready) {
+        let layout = match (counts.stable_ready, counts.canary_ready) {
             (1.., 0) => Layout::all_to(Side::Stable, planned.old_pods, planned.canary_pods),
             (0, 1..) => Layout::all_to(Side::Canary, planned.old_pods, planned.canary_pods),
             _ => planned,
+        };
+        if self.experiment.is_some() { self.with_experiment(layout, strategy, counts) } else { layout }
+    }
+
+    /// The current step's experiment, from when its pods are up until the step ends.
+    pub fn running_experiment<'a>(&self, strategy: &'a Strategy) -> Option<&'a Experiment> {
+        if self.experiment == Some(ExperimentStage::Running) { strategy.experiment(self.position.step) } else { None }
+    }
+
+    /// Adds an experiment's pods and traffic to `layout`.
+    fn with_experiment(&self, mut layout: Layout, strategy: &Strategy, counts: ReplicaCounts) -> Layout {
+        // A Service that selects both sides would select the experiment's pods too.
+        for side in [&mut layout.routed, &mut layout.direct] {
+            if *side == Side::Both {
+                *side = Side::Stable;
+                layout.old_pods = Some(strategy.count);
+            }
         }
+        let experiment = if self.is_experiment_leaving() { None } else { strategy.experiment(self.position.step) };
+        let Some(experiment) = experiment else { return layout };
+        // Admission has counted on a router. Without one the canary may want a pod more for the same weight.
+        let room_for_canary = strategy.max_canary_pods.saturating_sub(experiment.replicas().saturating_mul(2));
+        layout.canary_pods = layout.canary_pods.map(|pods| pods.min(room_for_canary));
+        layout.experiment_pods = Some(experiment.replicas());
+        if self.experiment == Some(ExperimentStage::Running) && strategy.is_routed && counts.experiment_ready > 0 {
+            layout.share.experiment_weight = experiment.weight;
+        }
+        layout
     }
 
     /// The layout that the steps so far add up to.
@@ -103,6 +146,7 @@ impl CanaryStatus {
     pub(super) fn pods_for_step(&self, strategy: &Strategy) -> u32 {
         let step = self.position.step;
         let pods_now = strategy.after(step).canary_pods;
-        if self.position.phase == Phase::Paused { pods_now } else { pods_now.max(strategy.after(step + 1).canary_pods) }
+        let waits = self.position.phase == Phase::Paused || self.is_experiment_leaving();
+        if waits { pods_now } else { pods_now.max(strategy.after(step + 1).canary_pods) }
     }
 }

@@ -4,11 +4,12 @@ use super::{canary::Canary, layout::Side};
 use crate::{
     base::json::{put, text_at},
     builder::{
-        Builder, Object, canary, labels, names,
+        Builder, Object, canary, labels,
         object::{Kind, ObjectKey},
+        role::PodRole,
         service::route_backend,
     },
-    record::canary::CanaryStage,
+    record::canary::{CanaryStage, ExperimentStage},
 };
 
 impl Canary<'_> {
@@ -36,19 +37,29 @@ impl Canary<'_> {
             }
         }
         objects.extend(added);
-        if self.is_stored
-            && let Some(pods) = layout.canary_pods
-        {
-            objects.extend(canary::workload_and_service(builder, service, &self.new.template(), pods));
+        if self.is_stored {
+            for role in PodRole::TEMPORARY {
+                objects
+                    .extend(self.wanted_pods(role).into_iter().flat_map(|pods| self.objects_of(builder, role, pods)));
+            }
         }
     }
 
-    /// The canary's objects that are neither written nor pruned: its Deployment and its Service, while it retires.
+    /// Builds the Deployment with this many `pods` in `role`, and its Service.
+    pub fn objects_of(&self, builder: &Builder<'_>, role: PodRole, pods: u32) -> [Object; 2] {
+        canary::workload_and_service(builder, self.service, role, &self.template_of(role).template(), pods)
+    }
+
+    /// The objects that are neither written nor pruned: the Deployments and the Services whose traffic is draining.
     pub fn untouched_objects(&self) -> Vec<ObjectKey> {
-        if self.status.stage != CanaryStage::Retiring {
-            return Vec::new();
-        }
-        [Kind::Deployment, Kind::Service].map(|kind| (kind, names::canary(self.name()))).into()
+        let roles: &[PodRole] = match (self.status.stage, self.status.experiment) {
+            (CanaryStage::Retiring, _) => &PodRole::TEMPORARY,
+            (_, Some(ExperimentStage::Draining)) => &PodRole::EXPERIMENT,
+            _ => &[],
+        };
+        let keys_of =
+            |role: &PodRole| [Kind::Deployment, Kind::Service].map(|kind| (kind, role.object_name(self.name())));
+        roles.iter().flat_map(keys_of).collect()
     }
 
     /// Makes a Service select only the side that the layout gives its traffic to. A headless one keeps both.

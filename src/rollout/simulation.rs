@@ -9,9 +9,9 @@ use proptest::{
 };
 
 use super::{
-    analysis::MeasurementResult,
     layout::{Layout, ReplicaCounts, Side},
-    stages::{CanaryClock, Signals},
+    measurement::MeasurementResult,
+    signals::{CanaryClock, Signals},
     strategy::Strategy,
 };
 use crate::{
@@ -180,6 +180,7 @@ impl History {
             canary_ready: self.canary.ready(),
             canary_available: self.canary.ready(),
             has_canary: !self.canary.pods.is_empty(),
+            ..ReplicaCounts::default()
         }
     }
 

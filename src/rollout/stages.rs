@@ -14,60 +14,21 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
-    analysis::{self, AnalysisError, AnalysisProgress},
+    analysis::{Analysis, AnalysisError, AnalysisProgress},
     layout::{ReplicaCounts, Side},
+    signals::{CanaryClock, Signals},
     strategy::Strategy,
 };
 use crate::{
     base::time::{add_duration, ceil_to_stored_time},
+    manifest::policy::{AnalysisKind, Experiment},
     record::{
-        canary::{CanaryStage, CanaryStatus},
+        canary::{CanaryStage, CanaryStatus, ExperimentStage},
         position::{Phase, Position},
         template::TemplateId,
     },
     steps::{Clock, GoalStatus, StepKind},
 };
-
-/// What the rest of the lease and its owner say to a canary.
-#[derive(Debug, Clone, Copy, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact")]
-pub(crate) struct Signals {
-    /// The layout's Services and routes are in place.
-    pub is_routed: bool,
-    /// Every other service is ready for the promotion.
-    pub may_promote: bool,
-    /// The canary must stay at its step.
-    pub is_paused: bool,
-    /// The current pause or analysis may be cut short.
-    pub ends_step: bool,
-    /// All the steps that are left may be skipped.
-    pub skips_steps: bool,
-}
-
-/// The time, and how long a canary waits for what.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct CanaryClock {
-    pub now: Timestamp,
-    /// The earliest time that a wait may count from: since when the cluster has been seen without a break.
-    pub timeouts_start_at: Timestamp,
-    /// How long routers take to let go of pods.
-    pub drain: Duration,
-    /// How long the stable pods may take to come back after an abort.
-    pub patience: Duration,
-}
-
-impl CanaryClock {
-    /// When the side that lost its traffic at `routed_at` has drained. A daemon that died may have sent traffic back
-    /// meanwhile and not stored that, so the time before it started again does not count.
-    fn drained_at(self, routed_at: &Time) -> Timestamp {
-        add_duration(routed_at.0.max(self.timeouts_start_at), self.drain)
-    }
-
-    /// When a canary that began to retire at `since` stops waiting for the stable pods.
-    fn gives_up_at(self, since: &Time) -> Timestamp {
-        add_duration(since.0.max(self.timeouts_start_at), self.patience)
-    }
-}
 
 impl CanaryStatus {
     /// The status of a canary that begins its first step now.
@@ -81,6 +42,8 @@ impl CanaryStatus {
             was_promoted: false,
             routed_at: None,
             metric_results: Vec::new(),
+            background_results: Vec::new(),
+            experiment: None,
             suspended_at: None,
         }
     }
@@ -92,6 +55,8 @@ impl CanaryStatus {
             steps: strategy.digest(),
             position: Position::start(now),
             metric_results: Vec::new(),
+            background_results: Vec::new(),
+            experiment: self.experiment.map(|_| ExperimentStage::Draining),
             ..self.resumed(now)
         }
     }
@@ -126,6 +91,7 @@ impl CanaryStatus {
             position: Position::at_step(self.position.step, now),
             routed_at: None,
             suspended_at: None,
+            experiment: None,
             was_promoted: self.was_promoted || stage == CanaryStage::Promoting,
             ..self.clone()
         }
@@ -139,7 +105,32 @@ impl CanaryStatus {
     /// Whether the canary still lacks the pods that its step had before a suspension.
     pub fn is_recovering(&self, strategy: &Strategy, counts: ReplicaCounts) -> bool {
         let had = strategy.after(self.position.step).canary_pods;
-        self.suspended_at.is_some() && self.stage == CanaryStage::Stepping && counts.canary_available < had
+        let experiment_had = self.running_experiment(strategy).map_or(0, Experiment::replicas);
+        let lacks_pods = counts.canary_available < had || counts.experiment_available < experiment_had;
+        self.suspended_at.is_some() && self.stage == CanaryStage::Stepping && lacks_pods
+    }
+
+    /// The analysis of the current step, as it stands at `now`. Most steps have one with no metrics.
+    pub fn step_analysis<'a>(&'a self, strategy: &'a Strategy, now: Timestamp) -> Analysis<'a> {
+        let experiment = strategy.experiment(self.position.step);
+        Analysis {
+            kind: if experiment.is_some() { AnalysisKind::Experiment } else { AnalysisKind::Step },
+            metrics: strategy.metrics(self.position.step),
+            tallies: &self.metric_results,
+            is_open: experiment
+                .is_some_and(|experiment| now < add_duration(self.position.since.0, experiment.duration.0)),
+        }
+    }
+
+    /// The background analysis, which has no metrics before its first step.
+    pub fn background_analysis<'a>(&'a self, strategy: &'a Strategy) -> Analysis<'a> {
+        let begun = strategy.background.as_ref().filter(|background| background.first_step() <= self.position.step);
+        Analysis {
+            kind: AnalysisKind::Background,
+            metrics: begun.map_or(&[], |background| &background.analysis),
+            tallies: &self.background_results,
+            is_open: true,
+        }
     }
 
     /// The next status, or `None` when the canary is gone. The error is why the update must be aborted.
@@ -153,34 +144,38 @@ impl CanaryStatus {
         let layout = self.layout(strategy, counts);
         let has_all_traffic = |side| signals.is_routed && layout.direct == side;
         let gives_up = clock.gives_up_at(&self.position.since) <= clock.now && layout.direct != Side::Stable;
+        if self.stage == CanaryStage::Stepping && !signals.skips_steps {
+            self.background_analysis(strategy).verdict()?;
+        }
+        let drained_into =
+            |side, stage| self.draining(has_all_traffic(side), clock).unwrap_or_else(|| self.at(stage, clock.now));
         let next = match self.stage {
+            CanaryStage::Stepping if self.is_experiment_leaving() => {
+                self.with_experiment_cleared(counts, signals, clock)
+            }
             CanaryStage::Stepping if self.has_stepped(strategy) && signals.may_promote && !signals.is_paused => {
                 self.at(CanaryStage::Switching, clock.now)
             }
             CanaryStage::Stepping => self.stepped(strategy, counts, signals, clock)?,
-            CanaryStage::Switching => self.drained(has_all_traffic(Side::Canary), CanaryStage::Promoting, clock),
+            CanaryStage::Switching => drained_into(Side::Canary, CanaryStage::Promoting),
             // Its revision's verdict ends it.
             CanaryStage::Promoting => self.clone(),
             CanaryStage::Retiring if gives_up || !counts.has_canary => self.at(CanaryStage::Removing, clock.now),
-            CanaryStage::Retiring => self.drained(has_all_traffic(Side::Stable), CanaryStage::Removing, clock),
+            CanaryStage::Retiring => drained_into(Side::Stable, CanaryStage::Removing),
             CanaryStage::Removing if counts.has_canary => self.clone(),
             CanaryStage::Removing => return Ok(None),
         };
         Ok(Some(next))
     }
 
-    /// The next status in a stage that moves the traffic to one side. It enters `next_stage` once the traffic has been
-    /// there for the drain time without a break.
-    fn drained(&self, has_traffic_moved: bool, next_stage: CanaryStage, clock: CanaryClock) -> Self {
+    /// The next status while traffic is moved away from some pods. `None` once it has been gone for the drain time
+    /// without a break.
+    pub(super) fn draining(&self, has_traffic_moved: bool, clock: CanaryClock) -> Option<Self> {
         if !has_traffic_moved {
-            return Self { routed_at: None, ..self.clone() };
+            return Some(Self { routed_at: None, ..self.clone() });
         }
         let routed_at = self.routed_at.clone().unwrap_or_else(|| ceil_to_stored_time(clock.now));
-        if clock.drained_at(&routed_at) <= clock.now {
-            self.at(next_stage, clock.now)
-        } else {
-            Self { routed_at: Some(routed_at), ..self.clone() }
-        }
+        (clock.drained_at(&routed_at) > clock.now).then(|| Self { routed_at: Some(routed_at), ..self.clone() })
     }
 
     /// The next status of a canary that stays in [`CanaryStage::Stepping`].
@@ -197,9 +192,19 @@ impl CanaryStatus {
             _ if self.has_stepped(strategy) || signals.is_paused => self.position.clone(),
             _ => self.next_position(strategy, counts, signals, clock)?,
         };
-        let begins_analysis = position.step != self.position.step && !strategy.metrics(position.step).is_empty();
-        let tallies = if begins_analysis { Vec::new() } else { self.metric_results.clone() };
-        Ok(Self { position, metric_results: tallies, ..self.clone() })
+        let mut next = Self { position, ..self.clone() };
+        if next.position.step == self.position.step {
+            return Ok(if signals.is_paused {
+                next
+            } else {
+                next.with_experiment_begun(strategy, counts, signals, clock)
+            });
+        }
+        next.experiment = self.experiment.map(|_| ExperimentStage::Draining);
+        if !strategy.metrics(next.position.step).is_empty() {
+            next.metric_results.clear();
+        }
+        Ok(next)
     }
 
     /// The next position of a canary that has steps left and is not paused.
@@ -216,15 +221,17 @@ impl CanaryStatus {
             return Ok(Position::at_step(last_step, clock.now));
         }
         let is_up = signals.is_routed && counts.canary_available >= self.pods_for_step(strategy);
-        // Only a pause or an analysis is cut short, and never the wait for pods.
+        // Only a pause, an analysis or an experiment is cut short, and never the wait for the canary's pods.
         if (signals.ends_step || signals.skips_steps) && is_up {
             return Ok(Position::at_step(step + 1, clock.now));
         }
-        let goal = match analysis::verdict(strategy.metrics(step), &self.metric_results)? {
-            AnalysisProgress::Running => GoalStatus::Unmet("its analysis runs".into()),
-            AnalysisProgress::Passed if is_up => GoalStatus::Met,
-            AnalysisProgress::Passed => GoalStatus::Unmet(String::new()),
-        };
+        let is_analysed = self.step_analysis(strategy, clock.now).verdict()? == AnalysisProgress::Passed;
+        let awaits_experiment = strategy.experiment(step).is_some() && self.running_experiment(strategy).is_none();
+        // Quick steps must not outrun the background analysis, which would then have passed with no data.
+        let awaits_background =
+            step == last_step && self.background_analysis(strategy).verdict()? == AnalysisProgress::Running;
+        let is_met = is_up && is_analysed && !awaits_experiment && !awaits_background;
+        let goal = if is_met { GoalStatus::Met } else { GoalStatus::Unmet(String::new()) };
         // The revision's own timeouts judge pods that do not come.
         let endless = Clock { now: clock.now, timeouts_start_at: clock.timeouts_start_at, patience: Duration::MAX };
         Ok(self.position.advanced(&strategy.timing(), goal, &endless))

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::{
     builder::canary::TrafficShare,
     lease::dns::short_digest,
-    manifest::policy::{BlueGreen, CanaryStep, Metric, Pause, Policy},
+    manifest::policy::{BackgroundAnalysis, BlueGreen, CanaryStep, Experiment, Metric, Pause, Policy},
     steps::StepKind,
 };
 
@@ -13,9 +13,10 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Strategy {
     pub steps: Vec<CanaryStep>,
+    pub background: Option<BackgroundAnalysis>,
     /// The service's leased count.
     pub count: u32,
-    /// The most pods that the canary may have.
+    /// The most pods that the canary and an experiment may have together.
     pub max_canary_pods: u32,
     /// A router splits its traffic. Otherwise the counts of pods do.
     pub is_routed: bool,
@@ -47,6 +48,7 @@ impl Strategy {
         };
         Self {
             steps,
+            background: if skips_steps { None } else { policy.background.clone() },
             count,
             max_canary_pods,
             is_routed,
@@ -55,23 +57,42 @@ impl Strategy {
         }
     }
 
-    /// A digest of the steps, by which a stored position is known to be about them.
+    /// A digest of the steps and of the background analysis, by which a stored status is known to be about them.
     pub fn digest(&self) -> String {
-        short_digest(serde_json::to_vec(&self.steps).unwrap_or_default(), 12)
+        let json = match &self.background {
+            Some(background) => serde_json::to_vec(&(&self.steps, background)),
+            None => serde_json::to_vec(&self.steps),
+        };
+        short_digest(json.unwrap_or_default(), 12)
     }
 
     /// How each step ends. There is one more than the policy has, which grows the canary to take all the traffic.
     pub fn timing(&self) -> Vec<StepKind> {
         let kind = |step: &CanaryStep| match step {
             CanaryStep::Pause(Pause(length)) => length.map_or(StepKind::Hold, StepKind::Soak),
+            CanaryStep::Experiment(experiment) => StepKind::Soak(experiment.duration.0),
             _ => StepKind::Reach,
         };
         self.steps.iter().map(kind).chain([StepKind::Reach]).collect()
     }
 
-    /// The metrics of the step at this index, which has none unless it is an analysis.
+    /// The metrics of the step at this index, which has none unless it is an analysis or an experiment.
     pub fn metrics(&self, step: u32) -> &[Metric] {
-        if let Some(CanaryStep::Analysis(metrics)) = self.steps.get(step as usize) { metrics } else { &[] }
+        self.steps.get(step as usize).map_or(&[], CanaryStep::metrics)
+    }
+
+    /// The step at this index, if it is an experiment.
+    pub fn experiment(&self, step: u32) -> Option<&Experiment> {
+        self.steps.get(step as usize)?.experiment()
+    }
+
+    /// The most extra pods at any experiment: those of its two sides, and those that the canary has by then.
+    pub fn pods_for_experiments(&self) -> u32 {
+        let experiments = self.steps.iter().zip(0..).filter_map(|(step, index)| Some((step.experiment()?, index)));
+        let pods = experiments.map(|(experiment, index)| {
+            experiment.replicas().saturating_mul(2).saturating_add(self.after(index).canary_pods)
+        });
+        pods.max().unwrap_or(0)
     }
 
     /// The pods and the traffic once `done` steps are done.
@@ -86,7 +107,7 @@ impl Strategy {
                 CanaryStep::Header { name, value } => share.header = Some((name.clone(), value.clone())),
                 CanaryStep::Mirror(is_on) => share.mirror = *is_on,
                 CanaryStep::Analysis(_) => is_analysed = true,
-                CanaryStep::Pause(_) => {}
+                CanaryStep::Pause(_) | CanaryStep::Experiment(_) => {}
             }
         }
         let weight = u32::from(share.weight);
@@ -145,13 +166,25 @@ impl fmt::Display for CanaryStep {
             Self::Header { name, .. } => write!(f, "route by the header {name}"),
             Self::Mirror(is_on) => write!(f, "mirror {}", if *is_on { "on" } else { "off" }),
             Self::Analysis(_) => write!(f, "analysis"),
+            Self::Experiment(experiment) => {
+                let pods = experiment.replicas();
+                write!(f, "experiment {}, {pods}+{pods} pods", String::from(experiment.duration))?;
+                if experiment.weight > 0 { write!(f, ", {}% each", experiment.weight) } else { Ok(()) }
+            }
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::split;
+    use super::*;
+
+    #[test]
+    fn the_steps_are_written_as_they_were_when_a_running_canary_stored_their_digest() {
+        let policy = Policy::parse("canary: [{weight: 20}, {analysis: [{http: /}]}]").unwrap();
+        let released = r#"[{"weight":20},{"analysis":[{"http":"/","port":null,"job":null,"prometheus":null,"min":null,"max":null,"count":null,"interval":null,"failureLimit":0,"dryRun":false}]}]"#;
+        assert_eq!(Strategy::new(&policy, 1, 1, true, false).digest(), short_digest(released, 12));
+    }
 
     #[test]
     fn pod_counts_come_nearest_to_the_weight() {

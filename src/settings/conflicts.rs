@@ -20,6 +20,12 @@ pub(super) enum Conflict {
     HalfKeyPair { prefix: &'static str },
     #[error("deployment-ingress-static-hosts needs a domain: set deployment-ingress-domain")]
     StaticHostsWithoutDomain,
+    #[error("dns-entries needs a zone to publish in: set deployment-ingress-domain")]
+    EntriesWithoutDomain,
+    #[error("dns-entries and dns-resolver need the router's public name or addresses: set dns-target")]
+    DnsWithoutTarget,
+    #[error("hostname-proof needs a server to ask: set dns-resolver")]
+    ProofWithoutResolver,
     #[error("listen on TCP needs TLS: set api-tls-cert and api-tls-key")]
     TcpWithoutTls,
     #[error("listen on TCP needs a way to know its clients: set api-client-ca or api-token-file")]
@@ -55,6 +61,7 @@ pub(super) fn find(settings: &Settings) -> Vec<Conflict> {
     if settings.routing.static_hosts && settings.routing.domain.is_empty() {
         found.push(Conflict::StaticHostsWithoutDomain);
     }
+    check_dns(settings, &mut found);
     check_operator_api(&settings.daemon, &mut found);
     if settings.market.bidding != Bidding::Off {
         if !settings.chain.is_on() {
@@ -78,6 +85,19 @@ fn check_upkeep(settings: &Settings, found: &mut Vec<Conflict>) {
     }
     if settings.gateway.acme.is_on && (hostname.is_empty() || hostname.parse::<IpAddr>().is_ok()) {
         found.push(Conflict::AcmeWithoutHostname);
+    }
+}
+
+fn check_dns(settings: &Settings, found: &mut Vec<Conflict>) {
+    let dns = &settings.dns;
+    if dns.publishes_entries && settings.routing.domain.is_empty() {
+        found.push(Conflict::EntriesWithoutDomain);
+    }
+    if (dns.publishes_entries || dns.resolver.is_some()) && dns.target.is_none() {
+        found.push(Conflict::DnsWithoutTarget);
+    }
+    if dns.accepts_proof && dns.resolver.is_none() {
+        found.push(Conflict::ProofWithoutResolver);
     }
 }
 

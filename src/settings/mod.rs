@@ -3,7 +3,7 @@
 //! | File | Holds |
 //! |---|---|
 //! | [`table`] | One row for each setting: its name, its field, its parser and its help text |
-//! | [`model`] | [`Settings`] and its defaults; [`commit`], [`gateway`], [`identity`], [`market`], [`metadata`], [`policies`], [`provider`] and [`usage`] hold further sections |
+//! | [`model`] | [`Settings`] and its defaults; [`commit`], [`dns`], [`gateway`], [`identity`], [`market`], [`metadata`], [`policies`], [`provider`] and [`usage`] hold further sections |
 //! | [`value`], [`value_error`] | The parsers that settings share, and why one refuses a value |
 //! | [`layers`] | Flag over environment over config file over default |
 //! | [`conflicts`] | The rules that span several settings |
@@ -30,6 +30,7 @@
 
 pub(crate) mod commit;
 mod conflicts;
+pub(crate) mod dns;
 mod error;
 pub(crate) mod gateway;
 pub(crate) mod hardware;

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 
 use super::{
     commit::CommitLevels,
+    dns::DnsSettings,
     gateway::{ChainSettings, GatewaySettings},
     hardware::{Fabric, TeePlatformSetting},
     identity::{IdentitySettings, Issuer},
@@ -38,6 +39,7 @@ pub struct Settings {
     pub(crate) usage: UsageSettings,
     pub(crate) pods: PodSettings,
     pub(crate) routing: RoutingSettings,
+    pub(crate) dns: DnsSettings,
     pub(crate) network: NetworkSettings,
     pub(crate) metadata: MetadataSettings,
     pub(crate) chain: ChainSettings,
@@ -277,6 +279,7 @@ impl Default for Settings {
                 cert_issuer: String::new(),
                 hostname_hold: Duration::from_hours(1),
             },
+            dns: DnsSettings::default(),
             network: NetworkSettings {
                 policies: true,
                 ipv6: false,

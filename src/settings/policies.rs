@@ -98,6 +98,7 @@ fn suits_any_service(policy: &Policy) -> bool {
     policy.probes().next().is_none()
         && policy.all_jobs().next().is_none()
         && policy.metrics().next().is_none()
+        && policy.background.is_none()
         && !policy.affinity
         && policy.files.is_none()
         && policy.steps().iter().all(is_plain)

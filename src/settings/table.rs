@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{
     commit::CommitLevel,
+    dns::{self, DnsTarget},
     gateway,
     hardware::{Fabric, TeePlatformSetting},
     identity, market,
@@ -230,6 +231,16 @@ const ROUTING: &[Definition] = &[
         "The cert-manager ClusterIssuer that gives tenants' own hosts a certificate"),
     setting!("hostname-hold", "DURATION", routing.hostname_hold, time::parse_duration,
         "How long a hostname that a lease has given up stays its owner's"),
+    setting!("dns-entries", BOOL, dns.publishes_entries, value::boolean,
+        "Publish generated hosts, preview hosts and a name for each leased IP through external-dns"),
+    setting!("dns-target", "HOST,...", dns.target, DnsTarget::parse,
+        "Where the public reaches the router: one DNS name, or its IP addresses"),
+    setting!("dns-resolver", "ADDRESS", dns.resolver, dns::resolver,
+        "The DNS server that is asked whether tenants' own domains point here; without one they are not checked"),
+    setting!("dns-recheck", "DURATION", dns.recheck, value::at_least_seconds(1),
+        "How often a domain that is not in order is looked up; one that is waits ten times as long"),
+    setting!("hostname-proof", BOOL, dns.accepts_proof, value::boolean,
+        "Give a hostname to the tenant whose address is in its TXT record, even if another asked first"),
 ];
 
 #[rustfmt::skip]
@@ -258,9 +269,9 @@ const NETWORK: &[Definition] = &[
 
 #[rustfmt::skip]
 const POLICIES: &[Definition] = &[
-    setting!("surge-allowance", "PERCENT", policies.surge, value::count(0..=100),
+    setting!("surge-allowance", "PERCENT", policies.surge, value::count(0..=300),
         "The extra pods that a service may have while it is updated, as a percentage of its count"),
-    setting!("gpu-surge-allowance", "PERCENT", policies.gpu_surge, value::count(0..=100),
+    setting!("gpu-surge-allowance", "PERCENT", policies.gpu_surge, value::count(0..=300),
         "The same for a service with GPUs"),
     setting!("router-drain", "DURATION", policies.drain, time::parse_duration,
         "How long pods stay after their traffic has moved, so that routers catch up"),

@@ -56,6 +56,10 @@ pub(crate) enum ValueError {
     Hostname,
     #[error("write a domain of up to {max_chars} characters, to leave room for the generated label")]
     DomainTooLong { max_chars: usize },
+    #[error("write one DNS name, or IP addresses")]
+    DnsTarget,
+    #[error("write an IP address, with or without a port, such as 192.0.2.53")]
+    Resolver,
     #[error("write a URL that starts with http:// or https://")]
     Url,
     #[error("write ports from 1 to 65535")]
@@ -107,7 +111,7 @@ pub(crate) enum ValueError {
     #[error(transparent)]
     Policy(#[from] PolicyError),
     /// The default policy would not suit every service.
-    #[error("give it at most one way to update, and no probe, job, analysis, header, mirror or affinity")]
+    #[error("give it at most one way to update, and no probe, job, analysis, experiment, header, mirror or affinity")]
     PolicyTooSpecific,
 }
 

@@ -178,6 +178,9 @@ pub enum Event {
     /// This lease deploys a file that asks for the main lease's hostname.
     RivalDeploys(Lease),
     MigrateHostTo(Lease),
+    /// The daemon looks the hostname up for each lease, and finds that it points here. Its TXT record names the owners
+    /// of these leases.
+    LookUpHost(&'static [Lease]),
 
     /// The bidder asks whether it may bid on an order.
     Order(Extra),
@@ -282,6 +285,9 @@ impl fmt::Display for Event {
             Self::Adopt(edits) => write_edits(f, "the lease is adopted from the Go provider", edits),
             Self::RivalDeploys(lease) => write!(f, "{lease} asks for the hostname"),
             Self::MigrateHostTo(lease) => write!(f, "the hostname is migrated to {lease}"),
+            Self::LookUpHost(named) => {
+                write!(f, "the hostname is looked up, and its TXT record names the owners of {named:?}")
+            }
             Self::Order(extra) => write!(f, "an order comes that also asks for: {extra:?}"),
             Self::Node(nodes, NodeEvent::Cordon) => write!(f, "{nodes} is cordoned"),
             Self::Node(nodes, NodeEvent::Lose) => write!(f, "{nodes} is lost"),
@@ -346,6 +352,8 @@ pub enum Variation {
     /// A lease keeps two revisions.
     ShortHistory,
     MetadataService,
+    /// The provider publishes DNS entries, checks domains, issues certificates and takes proof of ownership.
+    Domains,
     /// The daemon sees every state that a pod passes through, also while everything settles.
     SlowCluster,
 }

@@ -101,7 +101,8 @@ const EDITS: &[Weighted<Edit>] = &[
     (2, |_| Edit::Remove),
 ];
 
-const VARIATIONS: [Variation; 5] = [
+const VARIATIONS: [Variation; 6] = [
+    Variation::Domains,
     Variation::GatewayApi,
     Variation::SmallNode,
     Variation::ShortHistory,
@@ -141,6 +142,13 @@ fn new_version(rng: &mut Rng) -> Edit {
 
 fn strategy(rng: &mut Rng) -> Strategy {
     use Strategy::{BlueGreen, FailingAnalysis, InPlace, ManualCanary, PassingAnalysis, Recreate, Surge, TimedCanary};
+    use Strategy::{Experiment, FailingBackground, FailingExperiment, PassingBackground, WeightedExperiment};
+    if one_in(rng, 3) {
+        return one_of(
+            rng,
+            &[Experiment, Experiment, WeightedExperiment, FailingExperiment, PassingBackground, FailingBackground],
+        );
+    }
     let manual = ManualCanary;
     one_of(
         rng,
@@ -198,6 +206,16 @@ fn update(rng: &mut Rng) -> Event {
     if one_in(rng, 4) { Event::PlanAndDeploy(changes) } else { Event::Deploy(changes) }
 }
 
+/// A stranger's try for the hostname, and a look-up that names any of the owners.
+fn contest(rng: &mut Rng) -> Vec<Event> {
+    let named: [&[Lease]; 5] =
+        [&[Lease::Main], &[Lease::Stranger], &[Lease::Stranger], &[Lease::Main, Lease::Stranger], &[]];
+    let mut events = vec![Event::RivalDeploys(Lease::Stranger)];
+    events.extend(draw(rng, PAUSES));
+    events.push(Event::LookUpHost(one_of(rng, &named)));
+    events
+}
+
 /// The sequence that `seed` stands for.
 pub fn sequence(seed: u64) -> Sequence {
     let rng = &mut Rng::with_seed(seed);
@@ -222,6 +240,9 @@ pub fn sequence(seed: u64) -> Sequence {
         if has_several_nodes && step > 0 && one_in(rng, 3) {
             events.push(draw(rng, NODE_EVENTS));
             events.extend(draw(rng, PAUSES));
+        }
+        if variations.contains(&Variation::Domains) && step > 0 && rng.bool() {
+            events.extend(contest(rng));
         }
         // A suspended lease refuses most commands, so few sequences should end up spent on one.
         let event = match step {
@@ -262,5 +283,14 @@ pub fn sequence(seed: u64) -> Sequence {
         events.insert(place as usize, Event::BackUp);
         events.push(Event::RestoreOldBackup);
     }
+    if events.iter().any(needs_gateway) && !variations.contains(&Variation::GatewayApi) {
+        variations.push(Variation::GatewayApi);
+    }
     Sequence { variations, events }
+}
+
+/// Whether `event` brings a file that only a provider with a Gateway accepts.
+fn needs_gateway(event: &Event) -> bool {
+    let (Event::Deploy(edits) | Event::PlanAndDeploy(edits)) = event else { return false };
+    edits.iter().any(|(_, edit)| *edit == Edit::Strategy(Strategy::WeightedExperiment))
 }

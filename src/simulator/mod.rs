@@ -11,7 +11,9 @@
 //! To add an event, give it a variant and a sentence in `event`, a weight in `generate`, and its effect in `world`.
 
 mod daemon;
+mod domain_stories;
 mod event;
+mod experiment_stories;
 mod generate;
 mod go_provider_stories;
 #[cfg(test)]

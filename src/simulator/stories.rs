@@ -16,7 +16,13 @@ use crate::{builder::object::Kind, intake::rollout_control::RolloutCommand};
 /// The world after these events, which must keep every invariant.
 #[track_caller]
 fn play(events: &[Event]) -> World {
-    let sequence = Sequence { variations: Vec::new(), events: events.to_vec() };
+    play_with(&[], events)
+}
+
+/// The world after these events under these variations, which must keep every invariant.
+#[track_caller]
+pub(super) fn play_with(variations: &[Variation], events: &[Event]) -> World {
+    let sequence = Sequence { variations: variations.to_vec(), events: events.to_vec() };
     World::play(&sequence).unwrap_or_else(|_| panic!("{}", story(sequence).unwrap()))
 }
 

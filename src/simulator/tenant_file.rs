@@ -80,12 +80,26 @@ pub enum Strategy {
     PassingAnalysis,
     /// A canary of 30%, with an analysis by HTTP that fails.
     FailingAnalysis,
+    /// An experiment of 10 minutes that passes, with no traffic, and then 30% and a manual pause.
+    Experiment,
+    /// A canary of 20%, a manual pause, and an experiment of 10 minutes with 10% for each side. Only a Gateway takes it.
+    WeightedExperiment,
+    /// An experiment whose candidate fails its checks, and then 50%.
+    FailingExperiment,
+    /// A canary of 30% for 10 minutes, with a background analysis that passes.
+    PassingBackground,
+    /// A canary of 20%, a manual pause, 50% and a manual pause, with a background analysis that fails from the third step.
+    FailingBackground,
     /// A blue-green update that switches on `promote`.
     BlueGreen,
 }
 
 impl Strategy {
     fn policy(self) -> Value {
+        let checks = |path: &str| json!([{"http": path, "interval": "2m"}]);
+        let experiment =
+            |path, weight: u8| json!({"experiment": {"duration": "10m", "weight": weight, "analysis": checks(path)}});
+        let with_background = |steps: Self, from_step: u32, path| json!({"canary": steps.policy()["canary"], "background": {"fromStep": from_step, "analysis": checks(path)}});
         match self {
             Self::InPlace => json!({}),
             Self::Recreate => json!({"recreate": true}),
@@ -100,6 +114,11 @@ impl Strategy {
             Self::FailingAnalysis => {
                 json!({"canary": [{"weight": 30}, {"analysis": [{"http": "/fail", "count": 2, "failureLimit": 1}]}]})
             }
+            Self::Experiment => json!({"canary": [experiment("/", 0), {"weight": 30}, {"pause": "manual"}]}),
+            Self::WeightedExperiment => json!({"canary": [{"weight": 20}, {"pause": "manual"}, experiment("/", 10)]}),
+            Self::FailingExperiment => json!({"canary": [experiment("/fail", 0), {"weight": 50}]}),
+            Self::PassingBackground => with_background(Self::TimedCanary, 1, "/"),
+            Self::FailingBackground => with_background(Self::ManualCanary, 3, "/fail"),
             Self::BlueGreen => json!({"blueGreen": {"promote": "manual"}}),
         }
     }
@@ -115,6 +134,13 @@ impl fmt::Display for Strategy {
             Self::TimedCanary => "a canary (30% for 10 minutes)",
             Self::PassingAnalysis => "a canary (30%, an analysis that passes)",
             Self::FailingAnalysis => "a canary (30%, an analysis that fails)",
+            Self::Experiment => "a canary (an experiment that passes, 30%, manual pause)",
+            Self::WeightedExperiment => "a canary (20%, manual pause, an experiment with 10% for each side)",
+            Self::FailingExperiment => "a canary (an experiment that fails, 50%)",
+            Self::PassingBackground => "a canary (30% for 10 minutes) with a background analysis that passes",
+            Self::FailingBackground => {
+                "a canary (20%, manual pause, 50%, manual pause) with a background analysis that fails at 50%"
+            }
             Self::BlueGreen => "blue-green updates with a manual switch",
         })
     }

@@ -9,6 +9,7 @@ use super::{
     summary::{self, LeaseState},
 };
 use crate::{
+    domains,
     observed::{lease::Observed, running},
     plan::{context::PlanContext, node_ports, result::Plan},
     record::{
@@ -58,6 +59,7 @@ pub(crate) fn next(
     if spec.state != DesiredState::Closed {
         status.node_ports = node_ports::known(observed, if context.node_ports_lost { &[] } else { &old.node_ports });
         status.node_ports.sort();
+        status.domains = domains::state::to_store(observed, record, context.settings);
         status.rollouts = plan.canary_statuses.as_ref().unwrap_or(&old.rollouts).clone();
     } else if plan.graph.is_empty() {
         status.closed_at = Some(old.closed_at.clone().unwrap_or(now.clone()));
@@ -113,6 +115,7 @@ pub(crate) fn next(
     let warnings = WARNINGS.map(|kind| condition_event(kind, record, &status));
     let new_events = [new_event(record, &status), suspension_event(record, &status)].into_iter().chain(warnings);
     status.unpublished_events = old.unpublished_events.iter().cloned().chain(new_events.flatten()).collect();
+    status.unpublished_events.extend(domains::report::events(record, &status.domains, context.settings));
     status
 }
 

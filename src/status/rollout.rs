@@ -5,12 +5,18 @@ use serde::Serialize;
 
 use super::{health::Health, summary::LeaseState};
 use crate::{
-    builder::{Builder, canary, object::Kind},
-    manifest::{Group, policy::CanaryStep},
+    builder::{Builder, canary, object::Kind, role::PodRole},
+    manifest::{
+        Group,
+        policy::{AnalysisKind, CanaryStep},
+    },
     observed::{lease::Observed, object::LiveObject, redaction::Redactor},
-    record::{canary::CanaryStage, tenancy::LeaseRecord},
+    record::{
+        canary::{CanaryStage, CheckCounts, ExperimentStage},
+        tenancy::LeaseRecord,
+    },
     rollout::{
-        analysis,
+        analysis::Analysis,
         canary::{Canary, is_paused},
     },
     settings::Settings,
@@ -45,13 +51,36 @@ pub(crate) struct JobOverview {
 pub(crate) struct MetricOverview {
     /// What it measures, such as `HTTP check`.
     pub kind: String,
-    /// How many measurements it takes in all.
+    /// How many measurements it takes in all, or 0 if it is measured for as long as there is time.
     pub count: u32,
     pub passed: u32,
     pub failed: u32,
     pub dry_run: bool,
     /// What the last measurement saw.
     pub last: String,
+    /// The sum of its checks, if it is an experiment's `http` metric that has been measured.
+    pub checks: Option<ChecksOverview>,
+}
+
+/// The HTTP checks of an experiment's metric.
+#[derive(Debug, Serialize)]
+pub(crate) struct ChecksOverview {
+    /// How many requests each side was sent.
+    pub requests: u32,
+    pub baseline_errors: u32,
+    pub candidate_errors: u32,
+}
+
+/// An experiment that has pods.
+#[derive(Debug, Serialize)]
+pub(crate) struct ExperimentOverview {
+    pub stage: ExperimentStage,
+    /// Each side's percentage of the traffic now.
+    pub weight: u32,
+    /// How many of the baseline's pods are ready.
+    pub baseline_pods: u32,
+    /// How many of the candidate's pods are ready.
+    pub candidate_pods: u32,
 }
 
 /// One service's canary.
@@ -71,6 +100,9 @@ pub(crate) struct ServiceOverview {
     /// The host that reaches only the canary, which is empty if there is none.
     pub preview_host: String,
     pub metrics: Vec<MetricOverview>,
+    pub experiment: Option<ExperimentOverview>,
+    /// The metrics of the background analysis, once its first step has begun.
+    pub background_metrics: Vec<MetricOverview>,
 }
 
 /// One step of a canary.
@@ -101,7 +133,9 @@ pub(crate) fn overview(
         own_pods: canary.counts.stable_ready,
         canary_pods: canary.counts.canary_ready,
         preview_host: preview_host(canary, observed, record, settings).unwrap_or_default(),
-        metrics: metrics(canary, &redactor),
+        metrics: metrics(latest_analysis(canary), &redactor),
+        experiment: canary.status.experiment.map(|stage| experiment(canary, stage, observed)),
+        background_metrics: metrics(canary.status.background_analysis(&canary.strategy), &redactor),
     };
     RolloutOverview {
         revision: record.spec.revision,
@@ -131,11 +165,26 @@ fn steps(Canary { status, strategy, .. }: &Canary<'_>, now: Timestamp) -> Vec<St
     strategy.steps.iter().zip(0..).map(describe).collect()
 }
 
-/// The metrics of the latest analysis that the canary has reached.
-fn metrics(Canary { status, strategy, .. }: &Canary<'_>, redactor: &Redactor) -> Vec<MetricOverview> {
-    let mut reached = (0..=status.position.step).rev().map(|step| strategy.metrics(step));
-    let latest = reached.find(|metrics| !metrics.is_empty()).unwrap_or_default();
-    analysis::paired(latest, &status.metric_results)
+fn experiment(canary: &Canary<'_>, stage: ExperimentStage, observed: &Observed) -> ExperimentOverview {
+    let ready = |role| canary.pods(observed, role).filter(|pod| pod.ready).count().try_into().unwrap_or(u32::MAX);
+    ExperimentOverview {
+        stage,
+        weight: canary.layout.share.experiment_weight.into(),
+        baseline_pods: ready(PodRole::Baseline),
+        candidate_pods: ready(PodRole::Candidate),
+    }
+}
+
+/// The analysis of the latest step with metrics that the canary has reached.
+fn latest_analysis<'a>(Canary { status, strategy, .. }: &'a Canary<'_>) -> Analysis<'a> {
+    let step = (0..=status.position.step).rfind(|step| !strategy.metrics(*step).is_empty()).unwrap_or(0);
+    let kind = if strategy.experiment(step).is_some() { AnalysisKind::Experiment } else { AnalysisKind::Step };
+    Analysis { kind, metrics: strategy.metrics(step), tallies: &status.metric_results, is_open: false }
+}
+
+fn metrics(analysis: Analysis<'_>, redactor: &Redactor) -> Vec<MetricOverview> {
+    analysis
+        .paired()
         .map(|(metric, tally)| MetricOverview {
             // A path or a command could hold a secret. A query's name is the operator's.
             kind: match (&metric.prometheus, &metric.job) {
@@ -143,11 +192,16 @@ fn metrics(Canary { status, strategy, .. }: &Canary<'_>, redactor: &Redactor) ->
                 (None, Some(_)) => "job".into(),
                 (None, None) => "HTTP check".into(),
             },
-            count: metric.count(),
+            count: if analysis.kind == AnalysisKind::Step { metric.count() } else { metric.count.unwrap_or(0) },
             passed: tally.passed,
             failed: tally.failed,
             dry_run: metric.dry_run,
             last: redactor.clean(&tally.last),
+            checks: tally.checks.map(|CheckCounts { requests, baseline_errors, candidate_errors }| ChecksOverview {
+                requests,
+                baseline_errors,
+                candidate_errors,
+            }),
         })
         .collect()
 }

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use crate::{
     base::time::add_duration,
-    builder::{names, object::Kind, ports, service::leased_ips},
+    builder::{dns_entry, names, object::Kind, ports, service::leased_ips},
+    domains::report::{self, Domain},
     manifest::service::{Expose, Protocol, Service, ServiceName},
     observed::{lease::Observed, pod::Pod, running::Target},
     record::{
@@ -208,6 +209,8 @@ pub(crate) struct Addresses {
     /// Its ports on leased IPs.
     pub ips: Vec<PublicPort>,
     pub certificates: Vec<HostCertificate>,
+    /// The state of each of its own hosts, if the provider checks domains.
+    pub domains: Vec<Domain>,
 }
 
 /// The TLS certificate of one host.
@@ -225,6 +228,8 @@ pub(crate) struct HostCertificate {
 pub(crate) struct PublicPort {
     /// The public hostname, or the leased IP; `None` while there is none.
     pub host: Option<String>,
+    /// The DNS name of the leased IP, once it has an entry.
+    pub dns_name: Option<String>,
     /// The port in the container.
     pub port: u32,
     /// The port on `host`.
@@ -240,8 +245,9 @@ pub(crate) fn addresses(observed: &Observed, service: &Service, settings: &Setti
         uris: uris(observed, service, &accepted, settings),
         withheld_hosts: withheld_hosts(observed, &accepted),
         forwarded_ports: forwarded_ports(observed, service, settings),
-        ips: leased_ip_ports(observed, service),
+        ips: leased_ip_ports(observed, service, settings),
         certificates: certificates(observed, service),
+        domains: accepted.iter().filter_map(|host| report::describe(host, observed, settings)).collect(),
     }
 }
 
@@ -285,6 +291,7 @@ fn forwarded_ports(observed: &Observed, service: &Service, settings: &Settings) 
             live.node_ports.iter().find(|live| live.port == port.number && live.protocol == port.protocol.as_str())?;
         Some(PublicPort {
             host: host.cloned(),
+            dns_name: None,
             port: port.target,
             external_port: node_port.number,
             protocol: port.protocol,
@@ -294,10 +301,15 @@ fn forwarded_ports(observed: &Observed, service: &Service, settings: &Settings) 
 }
 
 /// The ports that the service exposes on leased IPs.
-fn leased_ip_ports(observed: &Observed, service: &Service) -> Vec<PublicPort> {
+fn leased_ip_ports(observed: &Observed, service: &Service, settings: &Settings) -> Vec<PublicPort> {
+    let dns_name = |endpoint| {
+        let name = dns_entry::leased_ip_name(&observed.readable_record()?.spec.lease, endpoint, settings);
+        observed.objects.contains_key(&(Kind::DnsEndpoint, name.clone())).then_some(name)
+    };
     leased_ips(service)
         .map(|(name, expose)| PublicPort {
             host: observed.objects.get(&(Kind::Service, name)).and_then(|live| live.addresses.first().cloned()),
+            dns_name: dns_name(&expose.ip),
             port: expose.port,
             external_port: expose.effective_port(),
             protocol: expose.proto,

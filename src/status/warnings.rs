@@ -15,9 +15,10 @@ use crate::{
     base::{diagnostic::quote, time::has_passed},
     builder::Builder,
     capacity::shortfall::Shortfall,
+    domains::report,
     manifest::{
         Manifest,
-        service::{Service, ServiceName},
+        service::{Expose, Service, ServiceName},
     },
     observed::lease::Observed,
     record::{
@@ -90,7 +91,7 @@ pub(crate) fn of_state(observed: &Observed, settings: &Settings, now: Timestamp)
         warnings.push(StandingWarning::new(Some(service), "UpdatedInPlace", message));
     }
     for (service, number) in summary::services(observed) {
-        warnings.extend(of_service(observed, service, settings));
+        warnings.extend(of_service(observed, record, service, settings));
         if let Some(pinned) = observed.revision(number).and_then(|revision| revision.templates.get(&service.name))
             && let Some(lack) = lacking_hardware(service, pinned, settings)
         {
@@ -143,10 +144,20 @@ fn lacking_hardware(service: &Service, pinned: &PinnedTemplate, settings: &Setti
     }
 }
 
-fn of_service(observed: &Observed, service: &Service, settings: &Settings) -> Vec<StandingWarning> {
+fn of_service(
+    observed: &Observed,
+    record: &LeaseRecord,
+    service: &Service,
+    settings: &Settings,
+) -> Vec<StandingWarning> {
     let name = &service.name;
     let mut warnings = Vec::new();
-    for host in summary::addresses(observed, service, settings).withheld_hosts {
+    let accepted = service.exposes().iter().filter(|expose| expose.is_ingress()).flat_map(Expose::hosts);
+    for fault in accepted.filter_map(|host| report::fault(host, record, settings)) {
+        warnings.push(StandingWarning::new(Some(name), fault.reason, fault.message));
+    }
+    let withheld = summary::addresses(observed, service, settings).withheld_hosts;
+    for host in withheld.into_iter().filter(|host| !record.spec.contested.contains(host)) {
         let message = format!(
             "hostname {} is withheld, as another lease holds it; if that is yours, close it or migrate the hostname",
             quote(&host)

@@ -38,7 +38,7 @@ crate::tests! {
 }
 
 /// The API groups that a daemon uses, besides cert-manager's and the one for Jobs.
-const OTHER_GROUPS: [&str; 16] = [
+const OTHER_GROUPS: [&str; 17] = [
     "",
     "apps",
     "networking.k8s.io",
@@ -48,6 +48,7 @@ const OTHER_GROUPS: [&str; 16] = [
     "leasehold.dev",
     "apiextensions.k8s.io",
     "coordination.k8s.io",
+    "externaldns.k8s.io",
     "storage.k8s.io",
     "node.k8s.io",
     "metallb.io",

@@ -3,10 +3,11 @@
 use serde_json::json;
 
 use crate::support::{
-    assert_contains,
+    NODE, assert_contains,
     chain::Chain,
     cluster::SHARED,
     daemon::{Daemon, Lease},
+    dns::DnsServer,
     extras::AddOn,
     gateway::{Gateway, put},
     outside::fetch,
@@ -41,7 +42,9 @@ fn an_ip_is_assigned_reached_shared_and_migrated_and_a_full_pool_refuses() {
     let tenant = chain.tenant();
     let (stranger, refused) = (Lease::new(), Lease::new());
     let [first, second, successor] = [(); 3].map(|()| Lease::with_id(tenant.lease_id()));
-    let daemon = Daemon::start(&chain.flags());
+    let dns = DnsServer::start();
+    let _external_dns = dns.start_external_dns();
+    let daemon = Daemon::start(&format!("{} {}", chain.flags(), dns.entry_flags(NODE)));
     let gateway = Gateway::of(&daemon);
     let deploy = |lease: &Lease, endpoint: &str| -> Outcome {
         daemon.run(&format!("deploy - --lease {}", lease.id), &on_leased_ip(endpoint, 8001, "stranger"))
@@ -56,12 +59,16 @@ fn an_ip_is_assigned_reached_shared_and_migrated_and_a_full_pool_refuses() {
     send(&first, 8001, "first");
     await_page(HIGHER, 8001, "first");
     until("the status has the address", || daemon.status(&first)["services"][0]["ips"][0]["host"] == HIGHER);
+    let name = stranger.id.generated_host("own/ip", &dns.zone);
+    until("the leased IP has a name", || dns.addresses(&name) == [LOWER]);
+    assert_eq!(daemon.status(&stranger)["services"][0]["ips"][0]["dnsName"], name);
     assert_contains(&deploy(&refused, "other").stderr, "leased-ips are 1 short");
 
     // Left to itself, MetalLB would give the second port the lower address that has become free.
     daemon.run(&format!("close {} --wait", stranger.id), "").ok();
     send(&second, 8002, "second");
     await_page(HIGHER, 8002, "second");
+    until("the name has gone with its lease", || dns.addresses(&name).is_empty());
     assert_eq!(daemon.total("leased-ips")["free"], 1);
     until("the IP names the lease with that port", || {
         daemon

@@ -20,6 +20,7 @@ mod console;
 mod corpus;
 mod credentials;
 mod degraded;
+mod domains;
 mod embedding;
 mod faults;
 mod fleet;
@@ -95,6 +96,7 @@ fn main() -> ExitCode {
         fleet::TESTS,
         credentials::TESTS,
         console::TESTS,
+        domains::TESTS,
         tcp_proxy::TESTS,
         outage::TESTS,
         gateway::TESTS,

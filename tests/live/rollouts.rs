@@ -1,6 +1,7 @@
 //! Canaries, blue-green updates, analyses and jobs, with real pods behind real routers.
 
 mod analysis;
+mod experiments;
 mod jobs;
 mod web_app;
 
@@ -10,6 +11,10 @@ use std::{
 };
 
 use analysis::{a_job_and_a_real_prometheus_judge_a_canary, analysis_aborts_a_version_that_answers_500};
+use experiments::{
+    an_experiment_is_shown_and_a_real_prometheus_compares_its_sides,
+    an_experiment_passes_an_equal_version_and_aborts_a_slower_and_a_failing_one,
+};
 use jobs::jobs_run_once_in_order_and_a_failed_one_stops_the_update;
 use serde_json::{Value, json};
 use web_app::{FLAGS, WebApp, versions, web, with};
@@ -36,6 +41,8 @@ crate::tests! {
     a_third_version_and_a_kill_at_every_step_leave_nothing_over: Pods, Full;
     analysis_aborts_a_version_that_answers_500: Pods;
     a_job_and_a_real_prometheus_judge_a_canary: Pods;
+    an_experiment_passes_an_equal_version_and_aborts_a_slower_and_a_failing_one: Pods;
+    an_experiment_is_shown_and_a_real_prometheus_compares_its_sides: Pods;
     jobs_run_once_in_order_and_a_failed_one_stops_the_update: Pods;
     a_tenant_steers_a_canary_on_a_raw_port: Pods;
     a_paused_canary_waits_through_a_suspension: Pods;

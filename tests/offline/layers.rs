@@ -12,8 +12,8 @@ const LAYERS: [&[&str]; 7] = [
     &["builder", "resources"],
     &["observed", "record"],
     &[
-        "adoption", "backup", "blocks", "capacity", "drain", "earnings", "fleet", "identity", "intake", "market",
-        "plan", "provider", "rollout", "status", "steps", "tuning", "usage",
+        "adoption", "backup", "blocks", "capacity", "domains", "drain", "earnings", "fleet", "identity", "intake",
+        "market", "plan", "provider", "rollout", "status", "steps", "tuning", "usage",
     ],
     &["chain", "client", "cluster", "net"],
     &["controllers", "daemon"],

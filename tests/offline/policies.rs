@@ -53,6 +53,8 @@ fn the_operators_default_serves_only_a_service_with_none() {
 #[test]
 fn a_faulty_policy_is_refused_with_its_cause() {
     let long = format!("{{readiness: {{http: /{}}}}}", "a".repeat(9000));
+    let in_experiment =
+        |key: &str| format!("canary: [{{experiment: {{duration: 1m, analysis: [{{http: /, {key}}}]}}}}]");
     let cases = [
         ("{canery: []}", "unknown field `canery`"),
         ("{canary: [", "cannot be read"),
@@ -64,6 +66,21 @@ fn a_faulty_policy_is_refused_with_its_cause() {
         (r#"{canary: [{header: {name: a, value: "b\"; deny"}}]}"#, "not two plain words"),
         ("{canary: [{analysis: [{prometheus: up, min: 1}]}]}", "there is no query `up`"),
         ("{canary: [{analysis: [{http: 'http://example.com/'}]}]}", "is not a path"),
+        ("{canary: [{experiment: {}}]}", "missing field `duration`"),
+        ("{canary: [{experiment: {duration: 2days}}]}", "take too long"),
+        ("{canary: [{experiment: {duration: 1m, replicas: 0}}]}", "has no time or no pods"),
+        ("{canary: [{experiment: {duration: 1m, weight: 5}}]}", "cannot split traffic three ways"),
+        ("{canary: [{weight: 50}, {experiment: {duration: 1m, weight: 26}}]}", "a `weight` of up to 25"),
+        ("{canary: [{analysis: [{http: /, maxErrorIncrease: 1%}]}]}", "go with `http` in an `experiment`"),
+        (&in_experiment("maxIncrease: 1%"), "go with `prometheus` in an `experiment`"),
+        (&in_experiment("maxLatencyIncrease: 20"), "has no unit"),
+        (&in_experiment("maxErrorIncrease: 101%"), "is not a percentage"),
+        (&in_experiment("maxErrorIncrease: -1"), "a margin of 0 or more"),
+        (&in_experiment("maxLatencyIncrease: NaN%"), "a margin of 0 or more"),
+        (&in_experiment("failureLimit: 1"), "have no `failureLimit`"),
+        ("{background: {analysis: [{http: /}]}}", "needs a canary"),
+        ("{canary: [], background: {analysis: []}}", "has no metric"),
+        ("{canary: [{weight: 5}], background: {fromStep: 0, analysis: [{http: /}]}}", "from 1 to 1"),
         ("{canary: [], surge: 1}", "more than one way"),
         ("{readiness: {http: /, tcp: 80}}", "does not say how to probe"),
         ("{jobs: {close: [{command: [a], deadline: 1h}]}}", "`deadline` is out of range"),

@@ -1,8 +1,8 @@
-//! The second workload of a canary or a blue-green update, its Service, and its share of the routes.
+//! The extra workloads of a canary or a blue-green update, their Services, and their share of the routes.
 
 use serde_json::{Value, json};
 
-use super::workload;
+use super::{dns_entry, workload};
 use crate::{
     base::json::{at, compact, items_at, put, text_at},
     builder::{
@@ -11,16 +11,17 @@ use crate::{
         labels, names,
         object::Object,
         ports::{self, ServicePort},
+        role::PodRole,
     },
     lease::dns::short_digest,
-    manifest::service::Service,
+    manifest::service::{Service, ServiceName},
 };
 
 const NGINX_ANNOTATION_PREFIX: &str = "nginx.ingress.kubernetes.io/";
 /// The cookie that keeps a client with the version that first served it.
 const COOKIE: &str = "leasehold-version";
 
-/// What the router sends to the canary.
+/// What the router sends to the canary and to an experiment.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct TrafficShare {
     /// The percentage of requests.
@@ -29,6 +30,8 @@ pub(crate) struct TrafficShare {
     pub header: Option<(String, String)>,
     /// Whether the canary gets a copy of each request, whose reply is dropped.
     pub mirror: bool,
+    /// The percentage of requests that each side of an experiment gets. Only an HTTPRoute can give it.
+    pub experiment_weight: u8,
 }
 
 /// Makes an object that belongs to the canary of `service`.
@@ -36,16 +39,19 @@ fn canary_object(builder: &Builder<'_>, service: &Service, kind: Kind, name: Str
     builder.object(kind, name, json!({"spec": spec})).labelled([(labels::CANARY_OF, service.name.to_string())])
 }
 
-/// Builds the canary's Deployment, and the Service that selects only its pods. Those pods have the service's labels
-/// too, so that the service's policies guard them and its Services can select them.
+/// Builds the Deployment of the canary or of one side of an experiment, and the Service that selects only its pods. Those
+/// pods have the service's labels too, so that the service's policies guard them and its Services can select them.
 pub(crate) fn workload_and_service(
     builder: &Builder<'_>,
     service: &Service,
+    role: PodRole,
     template: &Value,
     replicas: u32,
 ) -> [Object; 2] {
     let mut selector = labels::selector(&builder.namespace, &service.name);
-    put(&mut selector, &[labels::CANARY], "true");
+    if let Some((label, value)) = role.label() {
+        put(&mut selector, &[label], value);
+    }
 
     let mut pod_labels = selector.clone();
     if let Some(group) = text_at(template, &["metadata", "labels", labels::INTERCONNECT_GROUP]) {
@@ -65,11 +71,10 @@ pub(crate) fn workload_and_service(
         "selector": selector,
         "ports": ports,
     });
-    let name = names::canary(&service.name);
-    [
-        canary_object(builder, service, Kind::Deployment, name.clone(), &deployment_spec),
-        canary_object(builder, service, Kind::Service, name, &service_spec),
-    ]
+    [(Kind::Deployment, deployment_spec), (Kind::Service, service_spec)].map(|(kind, spec)| {
+        canary_object(builder, service, kind, role.object_name(&service.name), &spec)
+            .labelled(role.experiment_side().map(|side| (labels::EXPERIMENT, side.to_owned())))
+    })
 }
 
 /// Copies `route`, an Ingress or an HTTPRoute, so that it leads from `host` to the canary, with no TLS of its own.
@@ -102,10 +107,13 @@ pub(crate) fn preview_host(builder: &Builder<'_>, service: &Service) -> Option<S
     routing.static_hosts.then(|| builder.id.generated_host(&format!("{}/preview", service.name), &routing.domain))
 }
 
-/// Builds the route of the [`preview_host`], as a copy of the service's `route`.
-pub(crate) fn preview(builder: &Builder<'_>, service: &Service, route: &Object) -> Option<Object> {
-    let host = preview_host(builder, service)?;
-    Some(route_to_canary(builder, service, route, host.clone(), &host))
+/// Builds the route of the [`preview_host`], as a copy of the service's `route`, and its DNS entry.
+pub(crate) fn preview(builder: &Builder<'_>, service: &Service, route: &Object) -> Vec<Object> {
+    let Some(host) = preview_host(builder, service) else { return Vec::new() };
+    let mut objects = vec![route_to_canary(builder, service, route, host.clone(), &host)];
+    let entry = dns_entry::for_host(builder, &host);
+    objects.extend(entry.map(|entry| entry.labelled([(labels::CANARY_OF, service.name.to_string())])));
+    objects
 }
 
 /// Gives the canary its `share` of `route`. An HTTPRoute is changed in place; an Ingress takes a second one, which is
@@ -122,11 +130,15 @@ pub(crate) fn split(
     }
     if route.kind == Kind::HttpRoute {
         let rule = at(&route.body, &["spec", "rules", "0"]);
-        let rules = split_rule(rule, &names::canary(&service.name), share, version);
+        let rules = split_rule(rule, &service.name, share, version);
         put(&mut route.body, &["spec", "rules"], compact(rules.into()));
         return None;
     }
 
+    // A second Ingress that takes no request would only name a Service that may have no pod.
+    if share.weight == 0 && share.header.is_none() && !share.mirror {
+        return None;
+    }
     if version.is_some() {
         *route = route.clone().annotated([
             nginx_annotation("affinity", "cookie"),
@@ -152,9 +164,10 @@ fn nginx_annotation(name: &str, value: &str) -> (String, String) {
 
 /// The rules that replace an HTTPRoute's only `rule`: one for the share's header, one for each side's cookie, and last
 /// the one that divides all other requests by weight.
-fn split_rule(rule: &Value, canary_service: &str, share: &TrafficShare, version: Option<&str>) -> Vec<Value> {
+fn split_rule(rule: &Value, service: &ServiceName, share: &TrafficShare, version: Option<&str>) -> Vec<Value> {
     let stable = at(rule, &["backendRefs", "0"]);
-    let canary = json!({"name": canary_service, "port": stable.get("port")});
+    let backend_of = |role: PodRole| json!({"name": role.object_name(service), "port": stable.get("port")});
+    let canary = backend_of(PodRole::Canary);
     // A path outranks a count of headers, so each rule repeats it.
     let path = at(rule, &["matches", "0", "path"]);
     let header_rule = |header: Value, backend: &Value| {
@@ -167,7 +180,14 @@ fn split_rule(rule: &Value, canary_service: &str, share: &TrafficShare, version:
         rules.push(header_rule(json!({"type": "Exact", "name": name, "value": value}), &canary));
     }
     let mut backends = Vec::new();
-    for (backend, weight, side) in [(stable, 100 - share.weight.min(100), "old"), (&canary, share.weight, "new")] {
+    let split_off = share.weight.saturating_add(share.experiment_weight.saturating_mul(2));
+    let sides = [
+        (stable, 100_u8.saturating_sub(split_off), "old"),
+        (&canary, share.weight, "new"),
+        (&backend_of(PodRole::Baseline), share.experiment_weight, "baseline"),
+        (&backend_of(PodRole::Candidate), share.experiment_weight, "candidate"),
+    ];
+    for (backend, weight, side) in sides {
         if weight == 0 {
             continue;
         }

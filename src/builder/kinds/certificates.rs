@@ -12,7 +12,7 @@ use crate::{
 
 /// The limit on one lease's certificates. Each is a request to the operator's certificate authority, which limits
 /// those.
-const MAX_CERTIFICATES: usize = 25;
+pub(crate) const MAX_CERTIFICATES: usize = 25;
 
 /// Whether `host` gets a certificate. Generated hosts are the operator's, and come under the router's own certificate.
 pub(super) fn covers(builder: &Builder<'_>, host: &str) -> bool {

@@ -10,9 +10,13 @@ use crate::{
         diagnostic::{ServicePart, quote},
         notes::ServiceNotes,
     },
-    builder::{context::Builder, policy::first_port},
+    builder::{
+        context::Builder,
+        policy::{allowed_extra_pods, first_port},
+    },
     manifest::{
-        policy::{CanaryStep, Metric, POLICY_VARIABLE, Policy, PolicyDuration, Probe},
+        margin::Margin,
+        policy::{AnalysisKind, CanaryStep, Experiment, Metric, POLICY_VARIABLE, Policy, PolicyDuration, Probe},
         service::{Expose, Service},
     },
     settings::{
@@ -54,12 +58,20 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
     for (name, probe) in policy.probes() {
         review.check_probe(name, probe);
     }
-    for metric in policy.metrics().take(MAX_METRICS) {
-        review.check_metric(metric);
+    for (kind, metric) in policy.metrics_by_kind().take(MAX_METRICS) {
+        review.check_metric(kind, metric);
+        review.check_margins(kind, metric);
     }
+    let mut canary_weight = 0;
     for step in policy.steps().iter().take(MAX_STEPS) {
         review.check_step(step);
+        match step {
+            CanaryStep::Weight(weight) => canary_weight = *weight,
+            CanaryStep::Experiment(experiment) => review.check_experiment(experiment, canary_weight),
+            _ => {}
+        }
     }
+    review.check_background(&policy);
 
     if let Some(wanted) = &policy.files {
         for (cause, fix) in files::faults(builder, service, &policy, wanted) {
@@ -71,6 +83,15 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
     if policy.grace.is_some_and(|grace| grace.0 > max_grace) {
         let message = format!("this provider gives a pod up to {} after SIGTERM", max_grace.show());
         notes.warn(part, message, "write that as `grace`, or less");
+    }
+    let allowed = allowed_extra_pods(service, builder.settings);
+    let needed = policy.experiments().map(|experiment| experiment.replicas().saturating_mul(2)).max().unwrap_or(0);
+    if needed > allowed && !service.is_stateful() {
+        notes.warn(
+            part,
+            format!("its updates will be refused: an experiment needs {needed} extra pods, and this provider allows it {allowed}"),
+            "raise the service's `count`, lower the experiment's `replicas`, or remove the step",
+        );
     }
     if service.is_stateful() && (policy.surge > 0 || policy.is_progressive()) {
         notes.warn(
@@ -152,18 +173,20 @@ impl PolicyReview<'_, '_> {
         self.check_request(probe.http.as_deref(), probe.port);
     }
 
-    fn check_metric(&mut self, metric: &Metric) {
+    fn check_metric(&mut self, kind: AnalysisKind, metric: &Metric) {
         if !is_exactly_one(&[metric.http.is_some(), metric.job.is_some(), metric.prometheus.is_some()]) {
             self.error("a metric does not say what to measure", "give it one of http, job and prometheus");
         }
         if let Some(name) = &metric.prometheus {
-            self.check_query(name);
+            self.check_query(name, metric);
         }
         let has_bound = metric.min.is_some() || metric.max.is_some();
-        if metric.prometheus.is_some() != has_bound {
+        let needs_bound = metric.prometheus.is_some() && !metric.compares_query();
+        if (needs_bound && !has_bound) || (has_bound && metric.prometheus.is_none()) {
             self.error("`min` and `max` go with `prometheus`, which needs one of them", "add or remove one");
         }
-        if !(1..=MAX_MEASUREMENTS).contains(&metric.count()) || metric.failure_limit >= metric.count() {
+        let count = if kind == AnalysisKind::Step { metric.count.unwrap_or(1) } else { metric.count() };
+        if !(1..=MAX_MEASUREMENTS).contains(&count) || metric.failure_limit >= count {
             self.error("a metric's `count` is out of range", "write one above its `failureLimit`, up to 1000");
         }
         // A kubelet forwards into the pod's network namespace, and these runtimes have their own network stack.
@@ -178,10 +201,87 @@ impl PolicyReview<'_, '_> {
         self.check_request(metric.http.as_deref(), metric.port);
     }
 
-    /// Checks that the operator offers a Prometheus query called `name`.
-    fn check_query(&mut self, name: &str) {
+    /// Checks the keys by which a metric compares an experiment's two sides.
+    fn check_margins(&mut self, kind: AnalysisKind, metric: &Metric) {
+        let is_in_experiment = kind == AnalysisKind::Experiment;
+        let compares_checks = is_in_experiment && metric.http.is_some();
+        if (metric.max_error_increase.is_some() || metric.max_latency_increase.is_some()) && !compares_checks {
+            self.error("`maxErrorIncrease` and `maxLatencyIncrease` go with `http` in an `experiment`", "remove them");
+        }
+        if metric.compares_query() && !(is_in_experiment && metric.prometheus.is_some()) {
+            self.error("`maxIncrease` and `maxDecrease` go with `prometheus` in an `experiment`", "remove them");
+        }
+        if compares_checks && metric.failure_limit > 0 {
+            self.error(
+                "an experiment judges its `http` checks all together, so they have no `failureLimit`",
+                "write `maxErrorIncrease: 10%` in its place",
+            );
+        }
+        let is_points = |margin| matches!(margin, Margin::Percent(..=100.0) | Margin::Amount(..=100.0));
+        if !metric.max_error_increase.is_none_or(is_points) {
+            self.error("`maxErrorIncrease` is not a percentage", "write one such as 5%");
+        }
+        if matches!(metric.max_latency_increase, Some(Margin::Amount(_))) {
+            self.error("`maxLatencyIncrease` has no unit", "write a percentage or a time, such as 20% or 30ms");
+        }
+        if [metric.max_increase, metric.max_decrease].iter().any(|margin| matches!(margin, Some(Margin::Time(_)))) {
+            self.error("a query's value has no unit of time", "write a percentage or a number, such as 10% or 0.5");
+        }
+    }
+
+    /// Checks an experiment that comes when the canary has `canary_weight` percent of the traffic.
+    fn check_experiment(&mut self, experiment: &Experiment, canary_weight: u8) {
+        if is_under_a_second(experiment.duration) || experiment.replicas() == 0 {
+            self.error("an `experiment` has no time or no pods", "write a `duration` from 1s, and `replicas` from 1");
+        }
+        if !self.is_routed && (1..100).contains(&canary_weight) {
+            self.error(
+                "with no global port 80, pod counts give a `weight`, and an `experiment` would add its own pods to them",
+                "put the experiment before the first `weight`",
+            );
+        }
+        if experiment.weight == 0 {
+            return;
+        }
+        let fix = "remove the experiment's `weight`; its metrics reach its pods without one";
+        if !self.is_routed {
+            self.error("an experiment's `weight` needs the router, and the service has no global port 80", fix);
+        } else if self.settings.routing.mode != IngressMode::GatewayApi {
+            self.error("this provider's router cannot split traffic three ways", fix);
+        }
+        let most = 100_u8.saturating_sub(canary_weight) / 2;
+        if experiment.weight > most {
+            self.error(
+                "an experiment's two sides and the canary would get over 100%",
+                format!("write a `weight` of up to {most}"),
+            );
+        }
+    }
+
+    fn check_background(&mut self, policy: &Policy) {
+        let Some(background) = &policy.background else { return };
+        if policy.canary.is_none() {
+            self.error("`background` needs a canary", "remove it, or add `canary` with its steps");
+        }
+        if background.analysis.is_empty() {
+            self.error("`background` has no metric", "list one under `analysis`");
+        }
+        let last = policy.steps().len().max(1);
+        if background.from_step.is_some_and(|step| !(1..=last).contains(&(step as usize))) {
+            self.error("`fromStep` is no step of the canary", format!("write a number from 1 to {last}"));
+        }
+    }
+
+    /// Checks that the operator offers a Prometheus query called `name`, and that it can do what `metric` asks.
+    fn check_query(&mut self, name: &str, metric: &Metric) {
         let queries = &self.settings.policies.queries.0;
-        if queries.contains_key(name) {
+        if let Some(query) = queries.get(name) {
+            if metric.compares_query() && !query.contains("$pods") {
+                self.error(
+                    format!("the query {} is not about single pods, so it cannot compare two sides", quote(name)),
+                    "give it `min` or `max` in place of its margin",
+                );
+            }
             return;
         }
         let fix = if queries.is_empty() {
@@ -242,13 +342,14 @@ fn is_plain_word(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
-/// The least time that a rollout under `policy` takes: its timed pauses and delays, and its longest metric.
+/// The least time that a rollout under `policy` takes: its timed pauses, experiments and delays, and its longest metric.
 fn shortest_rollout(policy: &Policy) -> Duration {
     let mut waits = Vec::new();
     for step in policy.steps() {
         if let CanaryStep::Pause(pause) = step {
             waits.extend(pause.0);
         }
+        waits.extend(step.experiment().map(|experiment| experiment.duration.0));
     }
     if let Some(blue_green) = &policy.blue_green {
         waits.extend(blue_green.promote.and_then(|pause| pause.0));

@@ -139,6 +139,13 @@ fn addresses(service: &ServiceStatus) -> Vec<String> {
     lines.extend(service.withheld_hosts.iter().map(|host| format!("{host} (withheld)")));
     lines.extend(service.forwarded_ports.iter().map(|port| public_port(port, "(any node)")));
     lines.extend(service.ips.iter().map(|port| public_port(port, "(pending IP)")));
+    for domain in &service.domains {
+        if !domain.message.is_empty() {
+            lines.push(format!("({})", sanitize(&domain.message)));
+        } else if domain.dns == "unknown" {
+            lines.push(format!("(DNS has not answered about {} yet)", domain.host));
+        }
+    }
     for certificate in service.certificates.iter().filter(|certificate| !certificate.ready) {
         lines.push(format!("(no certificate yet for {}: {})", certificate.host, sanitize(&certificate.message)));
     }
@@ -148,7 +155,8 @@ fn addresses(service: &ServiceStatus) -> Vec<String> {
 /// Formats a public port. `placeholder` stands in for its host if it has none.
 fn public_port(port: &PublicPort, placeholder: &str) -> String {
     let host = if port.host.is_empty() { placeholder } else { &port.host };
-    format!("{host}:{} -> {}/{}", port.external_port, port.port, port.protocol)
+    let name = if port.dns_name.is_empty() { String::new() } else { format!(" ({})", port.dns_name) };
+    format!("{host}:{} -> {}/{}{name}", port.external_port, port.port, port.protocol)
 }
 
 /// The Events and log lines that were kept from a failure, as a section each.

@@ -1,6 +1,6 @@
 //! Questions that the index answers across leases, and about the records that are no lease's.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -94,6 +94,14 @@ impl Index {
                 others.filter_map(|user| conflict_with(user, contents.leases.get(&user.lease)?, host)).collect()
             }
         }
+    }
+
+    /// Every lease that holds `host`, has a route for it, has reserved it or has released it.
+    pub fn leases_with_host(&self, host: &str) -> Vec<Arc<Observed>> {
+        let holder = self.holder(&(Kind::ProviderHost, host.to_owned()));
+        let contents = self.read();
+        let namespaces: BTreeSet<_> = contents.host_users.of(host).map(|user| &user.lease).chain(&holder).collect();
+        namespaces.into_iter().filter_map(|namespace| contents.leases.get(namespace).cloned()).collect()
     }
 
     /// The live pod that has `address` and its lease's namespace, if there is exactly one.

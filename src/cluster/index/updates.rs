@@ -1,6 +1,6 @@
 //! How lists, watch events and the replies to our own requests enter the index.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
@@ -15,6 +15,7 @@ use crate::{
     cluster::source::WatchSource,
     lease::{LeaseId, LeaseNamespace},
     observed::{chain::ChainFacts, storage::ReportedStorage},
+    record::domain::DomainStatus,
 };
 
 /// The key and the resource version of an object.
@@ -131,6 +132,16 @@ impl Index {
                 contents.changed.push(lease);
             } else if let Some(subscribers) = contents.subscribers.get(&lease) {
                 subscribers.send_replace(());
+            }
+        });
+    }
+
+    /// Replaces what look-ups have found of a lease's hosts. Only a change has the lease reconciled.
+    pub(crate) fn set_domain_findings(&self, lease: &LeaseNamespace, findings: BTreeMap<String, DomainStatus>) {
+        self.edit(|contents| {
+            if let Some(observed) = contents.leases.get_mut(lease).filter(|old| old.domain_findings != findings) {
+                Arc::make_mut(observed).domain_findings = findings;
+                contents.changed.push(lease.clone());
             }
         });
     }

@@ -8,6 +8,7 @@ use std::{
 
 use futures::future::join_all;
 use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     cluster::client::KubeClient,
@@ -16,12 +17,17 @@ use crate::{
     net::http_client::HttpClient,
     observed::priority::Priority,
     rollout::{
-        analysis::{self, MeasurementResult},
-        measurement::{Measurement, MeasurementTarget},
+        analysis,
+        comparison::{self, CHECKS_PER_MEASUREMENT},
+        measurement::{HttpCheck, Measurement, MeasurementResult, MeasurementTarget, PodAnswer, Sides},
     },
 };
 
 const HTTP_DEADLINE: Duration = Duration::from_secs(10);
+/// The least time from one pair of an experiment's checks to the next. Each check is a request to the API server.
+const MIN_CHECK_SPACING: Duration = Duration::from_millis(50);
+/// The time after which one measurement of an experiment starts no further check.
+const MAX_COMPARISON_TIME: Duration = Duration::from_secs(30);
 
 /// One lease's measurements by id, each with its result once it has been taken.
 #[derive(Clone, Default)]
@@ -73,16 +79,28 @@ impl Measurer {
         namespace: LeaseNamespace,
         measurements: Measurements,
     ) {
+        let without_prometheus = || MeasurementResult::Error("the provider's Prometheus did not answer".into());
         let result = match subject {
-            MeasurementTarget::Http { pods, port, path } => {
-                let requests = pods.iter().map(|pod| self.http_status(&namespace, pod, port, &path));
+            MeasurementTarget::Http { pods, check } => {
+                let requests = pods.iter().map(|pod| self.ask_pod(&namespace, pod, &check));
                 let answers = pods.iter().map(String::as_str).zip(join_all(requests).await);
                 analysis::judge_answers(answers.collect::<Vec<_>>())
             }
+            MeasurementTarget::HttpComparison { pods, check, metric } => {
+                comparison::judge_checks(&self.ask_both_sides(&namespace, &pods, &check).await, &metric)
+            }
             MeasurementTarget::Query(query, metric) => match self.ask_prometheus(&query).await {
                 Some(reply) => analysis::judge_query(&reply, &metric),
-                None => MeasurementResult::Error("the provider's Prometheus did not answer".into()),
+                None => without_prometheus(),
             },
+            MeasurementTarget::QueryComparison(queries, metric) => {
+                match tokio::join!(self.ask_prometheus(&queries.baseline), self.ask_prometheus(&queries.candidate)) {
+                    (Some(baseline), Some(candidate)) => {
+                        analysis::judge_queries(Sides { baseline: &baseline, candidate: &candidate }, &metric)
+                    }
+                    _ => without_prometheus(),
+                }
+            }
         };
         // It has no entry if the plan has stopped wanting it.
         if let Some(entry) = measurements.lock().get_mut(&id) {
@@ -91,16 +109,35 @@ impl Measurer {
         self.queue.add(&namespace, Priority::Command);
     }
 
-    /// The HTTP status that a pod answers with, if it answers in time. The error is the API server's own status code.
-    async fn http_status(
+    /// Sends `check` to a pod. An answer that does not come in time counts as none.
+    async fn ask_pod(&self, namespace: &LeaseNamespace, pod: &str, check: &HttpCheck) -> PodAnswer {
+        let answer = timeout(HTTP_DEADLINE, self.client.check_pod(namespace, pod, check)).await;
+        answer.unwrap_or(Ok(None)).map_err(|error| error.code().unwrap_or(0))
+    }
+
+    /// Sends `check` to each side's pods in turn. The two sides are asked at the same moment, so that whatever slows the
+    /// way to them slows both.
+    async fn ask_both_sides(
         &self,
         namespace: &LeaseNamespace,
-        pod: &str,
-        port: u16,
-        path: &str,
-    ) -> Result<Option<http::StatusCode>, u16> {
-        let answer = tokio::time::timeout(HTTP_DEADLINE, self.client.status_of(namespace, pod, port, path)).await;
-        answer.unwrap_or(Ok(None)).map_err(|error| error.code().unwrap_or(0))
+        pods: &Sides<Vec<String>>,
+        check: &HttpCheck,
+    ) -> Vec<Sides<PodAnswer>> {
+        let started_at = Instant::now();
+        let mut answers = Vec::new();
+        let pairs = pods.baseline.iter().cycle().zip(pods.candidate.iter().cycle());
+        for (baseline, candidate) in pairs.take(CHECKS_PER_MEASUREMENT) {
+            let (baseline, candidate, ()) = tokio::join!(
+                self.ask_pod(namespace, baseline, check),
+                self.ask_pod(namespace, candidate, check),
+                sleep(MIN_CHECK_SPACING),
+            );
+            answers.push(Sides { baseline, candidate });
+            if started_at.elapsed() >= MAX_COMPARISON_TIME {
+                break;
+            }
+        }
+        answers
     }
 
     async fn ask_prometheus(&self, query: &str) -> Option<Value> {

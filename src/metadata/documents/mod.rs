@@ -12,6 +12,7 @@ use peers::{Ranks, ServicePods};
 
 use super::{error::MetadataError, wire};
 use crate::{
+    builder::role::PodRole,
     lease::dns::short_digest,
     manifest::metadata_files::Until,
     observed::{lease::Observed, pod::Pod, running},
@@ -45,8 +46,8 @@ pub(super) struct PeerFilter {
     pub only_ready: bool,
     /// What there is no answer without.
     pub until: Option<Until>,
-    /// Whether the caller is a canary, and so goes by the canaries' ranks.
-    pub is_canary: bool,
+    /// The caller's role, whose ranks it goes by.
+    pub role: PodRole,
 }
 
 impl LeaseDocuments {
@@ -106,7 +107,8 @@ impl LeaseDocuments {
             ips: service.ips,
             node: pod.usage.node.as_ref().map(opaque),
             zone: observed.traits_of_node(pod).and_then(|node| node.zone.as_ref()).map(opaque),
-            canary: pod.is_canary,
+            canary: pod.role.runs_new_version(),
+            experiment: pod.role.experiment_side().map(Into::into),
         }
     }
 
@@ -130,8 +132,7 @@ impl LeaseDocuments {
         if picked.is_empty() {
             return Err(NO_SUCH_SERVICE);
         }
-        let ranks: Vec<_> =
-            picked.into_iter().map(|(name, pods)| (name.as_str(), pods.ranks(filter.is_canary))).collect();
+        let ranks: Vec<_> = picked.into_iter().map(|(name, pods)| (name.as_str(), pods.ranks(filter.role))).collect();
         let demanded = filter.until.map(|until| if filter.only_ready { Until::Ready } else { until });
         match demanded {
             Some(until) if !ranks.iter().all(|(_, ranks)| ranks.is_whole(until)) => Err(MetadataError::PeersMissing),

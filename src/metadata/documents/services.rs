@@ -2,6 +2,7 @@
 
 use crate::{
     builder::{GpuChoice, placement},
+    domains::report::{DnsRecord, Domain},
     manifest::service::Service,
     metadata::wire,
     observed::lease::Observed,
@@ -28,6 +29,7 @@ pub(super) fn describe(observed: &Observed, service: &Service, revision: u32, se
     let ips = addresses.ips.into_iter().map(|port| wire::LeasedIp {
         pending: port.host.is_none(),
         ip: port.host,
+        dns_name: port.dns_name,
         port: port.port,
         external_port: port.external_port,
         protocol: port.protocol.as_str().into(),
@@ -46,6 +48,19 @@ pub(super) fn describe(observed: &Observed, service: &Service, revision: u32, se
         uris: addresses.uris,
         forwarded_ports: forwarded_ports.collect(),
         ips: ips.collect(),
+        domains: addresses.domains.into_iter().map(domain).collect(),
+    }
+}
+
+fn domain(Domain { host, dns, ownership, certificate, records, message }: Domain) -> wire::Domain {
+    let record = |DnsRecord { name, record_type, value }| wire::DnsRecord { name, r#type: record_type.into(), value };
+    wire::Domain {
+        host,
+        dns: dns.as_str().into(),
+        ownership: ownership.map(|ownership| ownership.as_str().into()),
+        certificate: certificate.into(),
+        records: records.into_iter().map(record).collect(),
+        message,
     }
 }
 

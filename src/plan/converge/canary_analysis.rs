@@ -1,20 +1,23 @@
-//! Takes the measurements of a canary's analysis step: by a Job, or by asking the daemon for an HTTP check or a query.
+//! Takes the measurements of a canary's analyses: by a Job, or by asking the daemon for HTTP checks or queries.
 
 use jiff::Timestamp;
 
 use super::draft::DraftPlan;
 use crate::{
-    builder::{names, policy},
-    manifest::policy::Metric,
+    builder::{names, object::Kind, policy, role::PodRole},
+    manifest::{
+        policy::{AnalysisKind, Job, Metric},
+        service::EnvEntry,
+    },
     plan::{
         jobs::{self, JobProgress, WantedJob},
         operation::{Action, Existing},
     },
     record::canary::{CanaryStatus, MetricResults},
     rollout::{
-        analysis::{self, MeasurementResult},
+        analysis::Analysis,
         canary::Canary,
-        measurement::{Measurement, MeasurementTarget},
+        measurement::{HttpCheck, Measurement, MeasurementResult, MeasurementTarget, Sides},
     },
 };
 
@@ -26,61 +29,94 @@ const MAX_CHECKED_PODS: usize = 10;
 enum MeasurementError {
     #[error("no new pod is ready")]
     NoReadyPod,
+    #[error("no pod of the baseline is ready")]
+    NoReadyBaseline,
     #[error("it has no port")]
     NoPort,
     #[error("the provider no longer has this query")]
     UnknownQuery,
 }
 
-/// The next measurement of one metric.
-struct NextMeasurement<'m> {
+/// The next measurement of one analysis.
+struct NextMeasurement {
+    kind: AnalysisKind,
     due_at: Timestamp,
-    metric: &'m Metric,
+    metric: Metric,
     /// The metric's place in its analysis.
     index: usize,
-    /// How many measurements of the metric came before.
-    taken: u32,
+    /// If a Job takes the measurement, this is its name.
+    id: String,
+    /// The id of the metric's measurement before this one.
+    counted_id: String,
 }
 
-/// Starts the measurement that is due, or adds its result to `status`. One is taken at a time, so that a service never
-/// has two jobs.
-pub(super) fn measure(draft: &mut DraftPlan<'_>, canary: &Canary<'_>, status: &mut CanaryStatus) {
+/// Starts the measurements that are due, or adds their results to `status`. Each analysis takes one at a time. The
+/// background analysis goes on while the canary `is_paused`, as the canary keeps its traffic.
+pub(super) fn measure(draft: &mut DraftPlan<'_>, canary: &Canary<'_>, status: &mut CanaryStatus, is_paused: bool) {
     let now = draft.context.now;
-    let metrics = canary.strategy.metrics(status.position.step);
-    let Some(next) = next_measurement(metrics, &status.metric_results) else { return };
-    if next.due_at > now {
-        draft.requeue_by(next.due_at);
-        return;
+    let mut analyses = Vec::new();
+    if !is_paused && is_step_measurable(canary, status) {
+        analyses.push(status.step_analysis(&canary.strategy, now));
     }
-    // The first measurement waits for the pods; a later one that finds none is an error.
-    if status.metric_results.is_empty() && canary.lacks_pods() {
-        return;
+    if is_background_measurable(draft, canary, status) {
+        analyses.push(status.background_analysis(&canary.strategy));
+    }
+    let mut due = Vec::new();
+    for next in analyses.into_iter().filter_map(|analysis| next_measurement(canary, status, analysis)) {
+        if next.due_at > now {
+            draft.requeue_by(next.due_at);
+        } else {
+            due.push(next);
+        }
     }
 
-    let counted_id = measurement_id(canary, status, next.index, next.taken.wrapping_sub(1));
-    delete_job(draft, &counted_id);
-
-    let id = measurement_id(canary, status, next.index, next.taken);
-    let Some(result) = take(draft, canary, next.metric, id) else { return };
-    status.metric_results.resize(metrics.len(), MetricResults::default());
-    if let Some(tally) = status.metric_results.get_mut(next.index) {
-        tally.add(result, now);
+    // A service has room for one job, so one that has started comes first and the other waits.
+    due.sort_by_key(|next| (!draft.observed.objects.contains_key(&(Kind::Job, next.id.clone())), next.due_at));
+    due.dedup_by(|later, first| later.metric.job.is_some() && first.metric.job.is_some());
+    for next in due {
+        delete_job(draft, &next.counted_id);
+        let Some(result) = take(draft, canary, &next) else { continue };
+        let is_in_background = next.kind == AnalysisKind::Background;
+        let tallies = if is_in_background { &mut status.background_results } else { &mut status.metric_results };
+        tallies.resize(tallies.len().max(next.index + 1), MetricResults::default());
+        if let Some(tally) = tallies.get_mut(next.index) {
+            tally.add(result, now);
+        }
     }
 }
 
-/// The measurement that is due first. `None` once every metric has its verdict.
-fn next_measurement<'m>(metrics: &'m [Metric], tallies: &[MetricResults]) -> Option<NextMeasurement<'m>> {
-    let open = analysis::paired(metrics, tallies).enumerate().filter_map(|(index, (metric, tally))| {
-        Some(NextMeasurement { due_at: tally.next_due(metric)?, metric, index, taken: tally.taken })
-    });
-    open.min_by_key(|next| (next.due_at, next.index))
+/// Whether the current step has the pods that its metrics are about. The first measurement waits for them; a later one
+/// that finds none is an error.
+fn is_step_measurable(canary: &Canary<'_>, status: &CanaryStatus) -> bool {
+    if canary.strategy.experiment(status.position.step).is_some() {
+        status.running_experiment(&canary.strategy).is_some()
+    } else {
+        !status.is_experiment_leaving() && (!status.metric_results.is_empty() || !canary.lacks_pods())
+    }
 }
 
-/// The id of measurement `number` of the metric at `index`. If a Job takes the measurement, this is its name.
-fn measurement_id(canary: &Canary<'_>, status: &CanaryStatus, index: usize, number: u32) -> String {
-    let step = status.position.step;
+/// Whether the new version has a ready pod, or should have one by the steps so far.
+fn is_background_measurable(draft: &DraftPlan<'_>, canary: &Canary<'_>, status: &CanaryStatus) -> bool {
+    canary.strategy.after(status.position.step).canary_pods > 0
+        || !new_pods(draft, canary, AnalysisKind::Background).is_empty()
+}
+
+/// The measurement of `analysis` that is due first. `None` once every metric has its verdict.
+fn next_measurement(canary: &Canary<'_>, status: &CanaryStatus, analysis: Analysis<'_>) -> Option<NextMeasurement> {
+    let open = analysis
+        .paired()
+        .enumerate()
+        .filter_map(|(index, (metric, tally))| Some((analysis.next_due(metric, &tally)?, index, metric, tally.taken)));
+    let (due_at, index, metric, taken) = open.min_by_key(|(due_at, index, ..)| (*due_at, *index))?;
+
+    let place = match analysis.kind {
+        AnalysisKind::Background => "background".into(),
+        AnalysisKind::Step | AnalysisKind::Experiment => status.position.step.to_string(),
+    };
     let run = format!("{}{}{}", status.template, status.steps, status.started_at.0);
-    names::job(canary.name(), &format!("check-{step}-{index}-{number}"), &run)
+    let id_of = |number: u32| names::job(canary.name(), &format!("check-{place}-{index}-{number}"), &run);
+    let counted_id = id_of(taken.wrapping_sub(1));
+    Some(NextMeasurement { kind: analysis.kind, due_at, metric: metric.clone(), index, id: id_of(taken), counted_id })
 }
 
 /// Deletes what is left of the Job called `name`.
@@ -93,22 +129,59 @@ fn delete_job(draft: &mut DraftPlan<'_>, name: &str) {
 }
 
 /// Has one measurement taken, and gives its result once there is one.
-fn take(draft: &mut DraftPlan<'_>, canary: &Canary<'_>, metric: &Metric, id: String) -> Option<MeasurementResult> {
-    if let Some(job) = &metric.job {
-        let wanted = WantedJob { service: canary.service, job, name: &id, is_free: false };
-        return match jobs::run(&wanted, draft.builder, draft.observed, &mut draft.plan.graph, &[]) {
-            JobProgress::Unfinished => None,
-            JobProgress::Succeeded => Some(MeasurementResult::Passed("its job passed".into())),
-            JobProgress::Failed { message } => Some(MeasurementResult::Failed(message)),
-        };
+fn take(draft: &mut DraftPlan<'_>, canary: &Canary<'_>, next: &NextMeasurement) -> Option<MeasurementResult> {
+    if let Some(job) = &next.metric.job {
+        return run_job(draft, canary, job, next);
     }
-    match measurement_target(draft, canary, metric) {
-        Ok(subject) => {
-            let result = draft.context.measurement_results.get(&id).cloned();
-            draft.plan.measurements.push(Measurement { id, target: subject });
-            result
+    match measurement_target(draft, canary, next) {
+        Ok(target) => {
+            draft.plan.measurements.push(Measurement { id: next.id.clone(), target });
+            draft.context.measurement_results.get(&next.id).cloned()
         }
         Err(error) => Some(MeasurementResult::Error(error.to_string())),
+    }
+}
+
+/// Runs the Job of a measurement, and gives its result once it has ended.
+fn run_job(
+    draft: &mut DraftPlan<'_>,
+    canary: &Canary<'_>,
+    job: &Job,
+    next: &NextMeasurement,
+) -> Option<MeasurementResult> {
+    let mut service = canary.service.clone();
+    if next.kind == AnalysisKind::Experiment {
+        for (variable, role) in [("LEASEHOLD_BASELINE", PodRole::Baseline), ("LEASEHOLD_CANDIDATE", PodRole::Candidate)]
+        {
+            service
+                .env
+                .get_or_insert_default()
+                .push(EnvEntry(format!("{variable}={}", role.object_name(canary.name()))));
+        }
+    }
+    let wanted = WantedJob { service: &service, job, name: &next.id, is_free: false };
+    match jobs::run(&wanted, draft.builder, draft.observed, &mut draft.plan.graph, &[]) {
+        JobProgress::Unfinished => None,
+        JobProgress::Succeeded => Some(MeasurementResult::Passed("its job passed".into())),
+        JobProgress::Failed { message } => Some(MeasurementResult::Failed(message)),
+    }
+}
+
+/// The names of the service's ready pods in `role`.
+fn ready_pods(draft: &DraftPlan<'_>, canary: &Canary<'_>, role: PodRole) -> Vec<String> {
+    canary.pods(draft.observed, role).filter(|pod| pod.ready).map(|pod| pod.name.clone()).collect()
+}
+
+/// The names of the new version's ready pods that an analysis of this `kind` is about.
+fn new_pods(draft: &DraftPlan<'_>, canary: &Canary<'_>, kind: AnalysisKind) -> Vec<String> {
+    let of_role = |role| ready_pods(draft, canary, role);
+    let is_experiment_running = canary.status.running_experiment(&canary.strategy).is_some();
+    match kind {
+        AnalysisKind::Experiment => of_role(PodRole::Candidate),
+        AnalysisKind::Background if is_experiment_running => {
+            [PodRole::Canary, PodRole::Candidate].map(of_role).concat()
+        }
+        AnalysisKind::Background | AnalysisKind::Step => of_role(PodRole::Canary),
     }
 }
 
@@ -116,26 +189,44 @@ fn take(draft: &mut DraftPlan<'_>, canary: &Canary<'_>, metric: &Metric, id: Str
 fn measurement_target(
     draft: &DraftPlan<'_>,
     canary: &Canary<'_>,
-    metric: &Metric,
+    NextMeasurement { kind, metric, .. }: &NextMeasurement,
 ) -> Result<MeasurementTarget, MeasurementError> {
-    let mut pods: Vec<String> =
-        canary.pods(draft.observed).filter(|pod| pod.ready).map(|pod| pod.name.clone()).collect();
+    let mut pods = new_pods(draft, canary, *kind);
     if pods.is_empty() {
         return Err(MeasurementError::NoReadyPod);
     }
+    let baseline_pods = || {
+        let pods = ready_pods(draft, canary, PodRole::Baseline);
+        if pods.is_empty() { Err(MeasurementError::NoReadyBaseline) } else { Ok(pods) }
+    };
+    let is_in_experiment = *kind == AnalysisKind::Experiment;
+    let own_metric = Box::new(metric.clone());
+
     if let Some(path) = &metric.http {
         let first_port = || policy::first_port(canary.service)?.try_into().ok();
         let port = metric.port.or_else(first_port).ok_or(MeasurementError::NoPort)?;
+        let check = HttpCheck { port, path: path.clone() };
+        if is_in_experiment {
+            let pods = Sides { baseline: baseline_pods()?, candidate: pods };
+            return Ok(MeasurementTarget::HttpComparison { pods, check, metric: own_metric });
+        }
         pods.truncate(MAX_CHECKED_PODS);
-        return Ok(MeasurementTarget::Http { pods, port, path: path.clone() });
+        return Ok(MeasurementTarget::Http { pods, check });
     }
+
     let queries = &draft.context.settings.policies.queries.0;
     let template =
         metric.prometheus.as_ref().and_then(|name| queries.get(name)).ok_or(MeasurementError::UnknownQuery)?;
     // Each value is made of DNS labels, so none can leave its place in the query.
-    let query = template
-        .replace("$namespace", &draft.builder.namespace)
-        .replace("$service", canary.name())
-        .replace("$pods", &pods.join("|"));
-    Ok(MeasurementTarget::Query(query, Box::new(metric.clone())))
+    let query_about = |pods: &[String]| {
+        template
+            .replace("$namespace", &draft.builder.namespace)
+            .replace("$service", canary.name())
+            .replace("$pods", &pods.join("|"))
+    };
+    if is_in_experiment && metric.compares_query() {
+        let queries = Sides { baseline: query_about(&baseline_pods()?), candidate: query_about(&pods) };
+        return Ok(MeasurementTarget::QueryComparison(queries, own_metric));
+    }
+    Ok(MeasurementTarget::Query(query_about(&pods), own_metric))
 }

@@ -4,18 +4,18 @@
 use super::{canary_analysis, draft::DraftPlan, readiness::Readiness};
 use crate::{
     base::time::add_duration,
-    builder::{names, object::Kind},
+    builder::{names, object::Kind, role::PodRole},
     plan::{
         context::PlanContext,
         deadlines::Awaited,
         fault::{FailureReason, RevisionFault},
         operation::{Action, OperationId},
     },
-    record::canary::{CanaryStage, CanaryStatus},
+    record::canary::{CanaryStage, CanaryStatus, ExperimentStage},
     rollout::{
         canary::{self, Canary},
         fleet_ramp,
-        stages::{CanaryClock, Signals},
+        signals::{CanaryClock, Signals},
     },
     settings::value::ShowValue,
     steps::StepKind,
@@ -64,8 +64,8 @@ fn advance<'a>(draft: &mut DraftPlan<'a>, canary: &Canary<'a>, may_promote: bool
     let is_routing_in_place = delete_unused(draft, canary);
     let is_routed = is_routing_in_place && canary.is_stored;
     let is_paused = canary::is_paused(record);
-    if is_routed && status.stage == CanaryStage::Stepping && !is_paused {
-        canary_analysis::measure(draft, canary, &mut status);
+    if is_routed && status.stage == CanaryStage::Stepping {
+        canary_analysis::measure(draft, canary, &mut status, is_paused);
     }
 
     let control = canary::rollout_control(record);
@@ -120,7 +120,7 @@ fn await_pods<'a>(draft: &mut DraftPlan<'a>, canary: &Canary<'a>) {
     }
     draft.plan.graph.add(Action::AwaitReadiness { kind: Kind::Deployment, name: names::canary(canary.name()) }, &[]);
 
-    let new_pods: Vec<_> = canary.pods(draft.observed).collect();
+    let new_pods: Vec<_> = canary.pods(draft.observed, PodRole::Canary).collect();
     let is_running = status.position.stopped_at.is_none() || status.suspended_at.is_some();
     let is_growing = canary.lacks_pods() && is_running;
     let has_pod_that_never_ran = new_pods.len() < canary.layout.canary_pods.unwrap_or(0) as usize
@@ -128,6 +128,20 @@ fn await_pods<'a>(draft: &mut DraftPlan<'a>, canary: &Canary<'a>) {
     let step_waits_for_pods = canary.step_kind() == Some(StepKind::Reach);
     // A pod that is down for a moment in a long pause has not stalled.
     let can_stall = is_growing && (has_pod_that_never_ran || step_waits_for_pods);
+    if can_stall || new_pods.iter().any(|pod| pod.is_crashing()) {
+        let progressed = new_pods.iter().map(|pod| pod.progressed).max();
+        draft.awaited.push(Awaited { service: canary.name().clone(), new_pods, progressed });
+    }
+    await_experiment(draft, canary);
+}
+
+/// Has the revision judged by an experiment's pods while they start, and if one of them crashes later.
+fn await_experiment<'a>(draft: &mut DraftPlan<'a>, canary: &Canary<'a>) {
+    let Some(wanted) = canary.layout.experiment_pods else { return };
+    let status = &canary.status;
+    let is_starting = status.experiment == Some(ExperimentStage::Starting) && status.position.stopped_at.is_none();
+    let can_stall = (is_starting || status.suspended_at.is_some()) && canary.counts.experiment_available < wanted;
+    let new_pods: Vec<_> = PodRole::EXPERIMENT.into_iter().flat_map(|role| canary.pods(draft.observed, role)).collect();
     if can_stall || new_pods.iter().any(|pod| pod.is_crashing()) {
         let progressed = new_pods.iter().map(|pod| pod.progressed).max();
         draft.awaited.push(Awaited { service: canary.name().clone(), new_pods, progressed });

@@ -50,7 +50,7 @@ pub(super) fn hold_serving_services<'a>(draft: &mut DraftPlan<'a>, canaries: &[C
     let mut going_ahead = Vec::new();
     for replaced @ (service, _) in replaced_services(draft, canaries) {
         going_ahead.push(replaced);
-        let is_serving = observed.pods_of(&service.name).any(|pod| pod.is_live() && pod.ready && !pod.is_canary);
+        let is_serving = observed.pods_of(&service.name).any(|pod| pod.is_live() && pod.ready && pod.is_stable());
         if is_serving && let Some(hold) = find_hold(draft, &going_ahead) {
             going_ahead.pop();
             let wait = await_node(draft, Hold { service: service.name.clone(), ..hold });
@@ -99,7 +99,7 @@ fn find_hold(draft: &DraftPlan<'_>, services: &[Replaced<'_>]) -> Option<Hold> {
     }
     for (service, pinned) in services {
         let stops_first = policy::stops_before_starting(service, context.settings);
-        for pod in observed.pods_of(&service.name).filter(|pod| !pod.is_canary && pod.template != pinned.id) {
+        for pod in observed.pods_of(&service.name).filter(|pod| pod.is_stable() && pod.template != pinned.id) {
             let is_lost = observed.is_on_lost_node(pod);
             let blocks_successor = pod.has_stable_name || stops_first;
             let cause = if pod.has_stable_name && is_lost {
@@ -148,7 +148,7 @@ pub(super) fn remove_stranded_pods(draft: &mut DraftPlan<'_>) {
 /// Whether `pod` has the template that its Deployment should have. Its replacement starts without waiting for it.
 fn is_current_replica(pod: &Pod, observed: &Observed, services: &[Replaced<'_>]) -> bool {
     let mut own = services.iter().filter(|(service, _)| pod.service.as_ref() == Some(&service.name));
-    !pod.is_canary
+    pod.is_stable()
         && own.any(|(service, pinned)| {
             let mut deployments = observed.of_service(&service.name, |kind| kind == Kind::Deployment);
             pod.template == pinned.id && deployments.any(|(_, live)| !live.deleting)

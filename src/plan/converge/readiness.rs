@@ -102,7 +102,7 @@ fn await_service(draft: &mut DraftPlan<'_>, service: &Service, pinned: &PinnedTe
     }
 
     let pods = StablePods {
-        all: observed.pods_of(&service.name).filter(|pod| !pod.is_canary).collect(),
+        all: observed.pods_of(&service.name).filter(|pod| pod.is_stable()).collect(),
         pinned,
         sent_at: deadlines::revision_sent_at(observed, record),
     };

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -19,7 +20,10 @@ use crate::{
         status::{RevisionFailure, TenancyStatus},
         tenancy::LeaseRecord,
     },
-    rollout::{analysis::MeasurementResult, measurement::MeasurementTarget},
+    rollout::{
+        comparison::{self, CHECKS_PER_MEASUREMENT},
+        measurement::{HttpAnswer, MeasurementResult, MeasurementTarget, Sides},
+    },
     simulator::model::{Cluster, Place, pod::PodState},
     status::{conditions, execution::ExecutionResult, failure_details},
 };
@@ -216,11 +220,17 @@ impl Daemon {
     }
 }
 
-/// Takes a canary's measurement. Only a request for `/fail` fails.
+/// Takes a canary's measurement. Only a request to the new version for `/fail` fails.
 fn measure(subject: &MeasurementTarget) -> MeasurementResult {
     match subject {
-        MeasurementTarget::Http { path, .. } if path == "/fail" => {
+        MeasurementTarget::Http { check, .. } if check.path == "/fail" => {
             MeasurementResult::Failed("a pod answered 500".into())
+        }
+        MeasurementTarget::HttpComparison { check, metric, .. } => {
+            let answer = |status| Ok(Some(HttpAnswer { status, took: Duration::from_millis(5) }));
+            let status = if check.path == "/fail" { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
+            let pair = Sides { baseline: answer(StatusCode::OK), candidate: answer(status) };
+            comparison::judge_checks(&[pair; CHECKS_PER_MEASUREMENT], metric)
         }
         _ => MeasurementResult::Passed("every pod answered 200".into()),
     }

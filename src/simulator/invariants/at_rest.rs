@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{BASE_POLICY, Checker, Invariant, InvariantResult, RevisionLoss, Scene, check_hidden, require, version_of};
+use super::{
+    BASE_POLICY, Checker, Invariant, InvariantResult, RevisionLoss, Scene, check_hidden, experiments, require,
+    version_of,
+};
 use crate::{
     builder::object::Kind,
     lease::LeaseNamespace,
@@ -85,6 +88,13 @@ impl Checker {
                 continue;
             }
             lease.check_availability()?;
+            let has_route = self.routing_leases(scene.cluster).contains(&namespace);
+            require(!has_route || record.spec.contested.is_empty(), Invariant::HostHasOneLease, || {
+                "a lease that has lost its hostname still has a route for it".into()
+            })?;
+            if record.spec.state == DesiredState::Active {
+                experiments::check(scene.cluster, namespace)?;
+            }
             require(!is_idle || !lease.is_under_way(), Invariant::ComesToRest, || {
                 format!("the lease is {}, and nothing will ever move it on", record.status.phase)
             })?;

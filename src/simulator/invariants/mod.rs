@@ -5,6 +5,7 @@
 //! whenever everything has settled.
 
 mod at_rest;
+mod experiments;
 mod jobs;
 mod nodes;
 mod restarts;
@@ -68,6 +69,8 @@ pub enum Invariant {
     StatusIsTrue,
     EventsMatchVerdicts,
     TrafficFollowsSteps,
+    ExperimentIsFair,
+    ExperimentLeavesNothing,
     FailedStaysGone,
     RestoreLosesNothing,
     OldBackupTakesNothingBack,

@@ -74,7 +74,7 @@ impl Restarts {
     }
 
     pub fn check_stop(&self, cluster: &Cluster, pod: &Pod) -> InvariantResult {
-        if !pod.is_serving() || pod.is_canary() {
+        if !pod.is_serving() || pod.is_temporary() {
             return Ok(());
         }
         let Some(service) = pod.service() else { return Ok(()) };
@@ -87,7 +87,7 @@ impl Restarts {
         let Some(revision) = &change.revision else { return Ok(()) };
         let namespace = change.spec.lease.namespace();
         let named: BTreeSet<&String> = preview.effects.iter().flat_map(|effect| &effect.stopped_pods).collect();
-        for pod in cluster.pods_in(&namespace).filter(|pod| pod.is_serving() && !pod.is_canary()) {
+        for pod in cluster.pods_in(&namespace).filter(|pod| pod.is_serving() && !pod.is_temporary()) {
             let Some(name) = pod.service() else { continue };
             let (_, workload) = cluster.workload(&namespace, name).unwrap();
             let wanted = revision.content.service(&name.into()).map(|(service, _)| service);

@@ -10,7 +10,7 @@ use crate::{
     intake::{change::RecordChange, request::LeaseCommand, rollout_control::RolloutCommand},
     lease::{LeaseId, LeaseNamespace},
     manifest::{
-        policy::{CanaryStep, Pause, Policy},
+        policy::{CanaryStep, Metric, Pause, Policy},
         service::ServiceName,
     },
     simulator::model::{
@@ -43,18 +43,22 @@ impl SteppedUpdate {
         let mut promotions = self.promotions;
         let mut weight = 0;
         for step in &self.steps {
+            let experiment_weight = step.experiment().map_or(0, |experiment| experiment.weight);
             let needs_promotion = match step {
                 CanaryStep::Weight(new) => {
                     weight = *new;
                     false
                 }
                 CanaryStep::Pause(Pause(length)) => length.is_none_or(|length| self.soaked + CLOCK_TOLERANCE < length),
-                CanaryStep::Analysis(metrics) => metrics.iter().any(|metric| metric.http.as_deref() == Some("/fail")),
+                CanaryStep::Analysis(metrics) => will_fail(metrics),
+                CanaryStep::Experiment(experiment) => {
+                    will_fail(&experiment.analysis) || self.soaked + CLOCK_TOLERANCE < experiment.duration.0
+                }
                 _ => false,
             };
             match promotions.checked_sub(needs_promotion.into()) {
                 Some(left) => promotions = left,
-                None => return weight.into(),
+                None => return (weight + experiment_weight).into(),
             }
         }
         100
@@ -204,7 +208,7 @@ impl Traffic {
         let namespace = &self.namespace;
         // The new version gets all the traffic when the old one cannot serve, and so it should.
         self.updates.retain(|name, update| {
-            let mut old = cluster.pods_in(namespace).filter(|pod| pod.service() == Some(name) && !pod.is_canary());
+            let mut old = cluster.pods_in(namespace).filter(|pod| pod.service() == Some(name) && !pod.is_temporary());
             !old.any(|pod| {
                 let is_broken = cluster.crashing.contains(&pod.template.version)
                     || matches!(pod.state, PodState::Pulling | PodState::PullingAgain)
@@ -239,5 +243,17 @@ impl Traffic {
 /// The steps of a policy that has some.
 fn steps_of(policy: Policy) -> Option<Vec<CanaryStep>> {
     let switch = policy.blue_green.and_then(|plan| plan.promote).map(|pause| vec![CanaryStep::Pause(pause)]);
-    policy.canary.or(switch)
+    let mut steps = policy.canary.or(switch)?;
+    // The last step does not end by itself while a background analysis has not passed.
+    steps.extend(
+        policy
+            .background
+            .map(|background| CanaryStep::Analysis(background.analysis))
+            .filter(|last| will_fail(last.metrics())),
+    );
+    Some(steps)
+}
+
+fn will_fail(metrics: &[Metric]) -> bool {
+    metrics.iter().any(|metric| metric.http.as_deref() == Some("/fail"))
 }

@@ -130,8 +130,13 @@ impl Pod {
         &self.template.container
     }
 
-    pub fn is_canary(&self) -> bool {
-        !self.template.labels["leasehold.dev/canary"].is_null()
+    /// Whether it is a pod of a canary or of an experiment.
+    pub fn is_temporary(&self) -> bool {
+        !self.template.labels["leasehold.dev/canary"].is_null() || self.experiment_side().is_some()
+    }
+
+    pub fn experiment_side(&self) -> Option<&str> {
+        self.template.labels["leasehold.dev/experiment"].as_str()
     }
 
     pub fn has_ended(&self) -> bool {

@@ -4,19 +4,21 @@ use super::World;
 use crate::{
     base::rejection::Rejection,
     blocks::command::{BlockAction, BlockCommand, Consequence},
+    domains::ownership::{self, NamedOwners},
     intake::request::{LeaseCommand, LeaseRequest},
     lease::LeaseNamespace,
     record::{
         audit::Actor,
         autopilot::{AutopilotPolicy, Bounds, Risks},
         blocks::BlockKind,
+        domain::{DomainStatus, Pointing},
         tuning::{Levels, Pace, TuningOptions},
     },
     settings::commit::CommitLevel,
     simulator::{
-        event::{Lease, TuneAction},
+        event::{Lease, TuneAction, Variation},
         invariants::{Checker, InvariantResult},
-        tenant_file::{Edit, TenantFile},
+        tenant_file::{Edit, HOST, TenantFile},
     },
     tuning::command::TuningCommand,
 };
@@ -71,6 +73,33 @@ impl World {
                 Some(Consequence::Suspend { reason }) => self.command(lease, LeaseCommand::Suspend { reason })?,
                 Some(Consequence::Resume) => self.command(lease, LeaseCommand::Resume)?,
                 Some(Consequence::StillBlocked(_)) | None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Does for each lease what the daemon does with an answer about [`HOST`] that has `named` these leases' owners.
+    pub(super) fn look_up_host(&mut self, named: &[Lease]) -> InvariantResult {
+        // A shrunk sequence may have lost the variation.
+        if !self.variations.contains(&Variation::Domains) {
+            return Ok(());
+        }
+        let named = NamedOwners::read(&named.iter().map(|lease| lease.id().owner().to_string()).collect::<Vec<_>>());
+        let leases = [Lease::Main, Lease::Twin, Lease::Stranger];
+        for claimant in leases {
+            let namespace = LeaseNamespace::of(&claimant.id());
+            let found = DomainStatus { dns: Pointing::Here, ..DomainStatus::default() };
+            self.daemon.index.set_domain_findings(&namespace, [(HOST.into(), found)].into());
+
+            let observed = self.daemon.index.lease(&namespace);
+            let Some(record) = observed.readable_record().filter(|record| !record.is_restored()) else { continue };
+            let users = self.daemon.index.leases_with_host(HOST);
+            let transfer = ownership::transfer(HOST, &record.spec, &named, &users, self.wire.cluster.now);
+            for rival in leases.into_iter().filter(|rival| transfer.yielding.contains(&rival.id())) {
+                self.command(rival, LeaseCommand::YieldHost { host: HOST.into() })?;
+            }
+            if transfer.is_claimed {
+                self.command(claimant, LeaseCommand::ClaimHost { host: HOST.into() })?;
             }
         }
         Ok(())

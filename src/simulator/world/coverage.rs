@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The situations that the first few hundred seeds must reach: states, reasons for failure, and a few more.
-pub const SITUATIONS: [&str; 28] = [
+pub const SITUATIONS: [&str; 33] = [
     "Aborted",
     "Analysis",
     "Closed",
@@ -19,11 +19,14 @@ pub const SITUATIONS: [&str; 28] = [
     "ImagePull",
     "Job",
     "Stalled",
+    "a background analysis has failed",
+    "a background analysis runs",
     "a block has suspended a lease",
     "a canary awaits promotion",
     "a canary is paused",
     "a canary is suspended",
     "a canary was promoted",
+    "a hostname is contested",
     "a hostname is the other lease's",
     "a lease was restarted by tuning",
     "a lease was resized",
@@ -33,6 +36,8 @@ pub const SITUATIONS: [&str; 28] = [
     "a pod is stuck on a lost node",
     "a restored lease is held",
     "an adopted lease was updated",
+    "an experiment has failed",
+    "an experiment runs",
     "an old backup is held",
     "an update is suspended",
     "an update waits for a node",
@@ -54,7 +59,16 @@ impl World {
         let entry = spec.revisions.iter().find(|entry| Some(entry.number) == status.deployed);
         let holder = self.daemon.index.holder(&(Kind::ProviderHost, HOST.into()));
         let direction = self.daemon.tuning().spec.change.as_ref().and_then(|change| change.automatic);
+        let failure = summary::failure_message(record, status).unwrap_or_default();
         let situations = [
+            ("a hostname is contested", !spec.contested.is_empty()),
+            ("an experiment runs", status.rollouts.values().any(|canary| canary.experiment.is_some())),
+            ("an experiment has failed", failure.contains("of its experiment failed")),
+            (
+                "a background analysis runs",
+                status.rollouts.values().any(|canary| !canary.background_results.is_empty()),
+            ),
+            ("a background analysis has failed", failure.contains("of its background analysis failed")),
             ("the autopilot has lowered a level", direction == Some(Direction::Down)),
             ("the autopilot has raised a level", direction == Some(Direction::Up)),
             ("a block has suspended a lease", is_suspended && spec.reason.contains("blocked")),

@@ -75,6 +75,8 @@ fn settings(variations: &[Variation], has_other_settings: bool) -> Settings {
         ("deployment-min-ready", "0s"),
         ("cpu-commit-level", "2"),
         ("close-unhealthy-after", "30m"),
+        // Only an experiment takes more than one extra copy.
+        ("surge-allowance", "300"),
         (
             "admission",
             if variations.contains(&Variation::SmallNode) || variations.contains(&Variation::SeveralNodes) {
@@ -88,8 +90,17 @@ fn settings(variations: &[Variation], has_other_settings: bool) -> Settings {
         Variation::GatewayApi => Some(("ingress-mode", "gateway-api")),
         Variation::ShortHistory => Some(("revision-history-limit", "2")),
         Variation::MetadataService => Some(("pod-metadata-url", "http://metadata.test")),
-        Variation::SmallNode | Variation::SeveralNodes | Variation::SlowCluster => None,
+        Variation::SmallNode | Variation::SeveralNodes | Variation::SlowCluster | Variation::Domains => None,
     }));
+    if variations.contains(&Variation::Domains) {
+        pairs.extend([
+            ("dns-entries", "true"),
+            ("dns-target", "router.test"),
+            ("dns-resolver", "127.0.0.1"),
+            ("hostname-proof", "true"),
+            ("deployment-cert-issuer", "acme"),
+        ]);
+    }
     if has_other_settings {
         pairs.extend([("memory-commit-level", "2"), ("deployment-seccomp-profile", "none")]);
     }
@@ -197,6 +208,7 @@ impl World {
                     self.wire.shown.push(refusal.to_string());
                 }
             }
+            Event::LookUpHost(named) => self.look_up_host(named)?,
             Event::Order(extra) => {
                 let would_bid = self.daemon.would_bid(&self.wire, *extra);
                 let (checker, scene) = self.checking();

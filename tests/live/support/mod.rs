@@ -39,6 +39,7 @@ pub mod chain;
 pub mod chain_proxy;
 pub mod cluster;
 pub mod daemon;
+pub mod dns;
 pub mod extras;
 pub mod gateway;
 pub mod go_charts;

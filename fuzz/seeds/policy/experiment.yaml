@@ -1,0 +1,1 @@
+{canary: [{experiment: {duration: 10m, replicas: 2, weight: 5, analysis: [{http: /, maxErrorIncrease: 1%, maxLatencyIncrease: 20ms}, {prometheus: a, maxDecrease: 0.5}]}}], background: {fromStep: 1, analysis: [{http: /}]}}

@@ -3,6 +3,9 @@
 use super::{labels, names};
 use crate::manifest::service::ServiceName;
 
+/// The value of [`labels::EXPERIMENT`] on a baseline's pods.
+pub(crate) const BASELINE: &str = "baseline";
+
 /// Which of its service's workloads a pod belongs to. Outside an update in steps there is only the stable one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum PodRole {
@@ -34,7 +37,7 @@ impl PodRole {
     pub fn experiment_side(self) -> Option<&'static str> {
         match self {
             Self::Stable | Self::Canary => None,
-            Self::Baseline => Some("baseline"),
+            Self::Baseline => Some(BASELINE),
             Self::Candidate => Some("candidate"),
         }
     }

@@ -10,6 +10,7 @@ use std::{
 use futures::future::{join, join_all};
 use jiff::Timestamp;
 use tokio::{
+    sync::Mutex,
     task::{JoinError, JoinSet},
     time::{Instant, sleep},
 };
@@ -69,7 +70,7 @@ impl DomainController {
             sleep(PERIOD).await;
             while let Some(ended) = tasks.try_join_next_with_id() {
                 busy.remove(&ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id));
-                if let Ok((_, Some(error))) = ended
+                if let Ok((_, Err(error))) = ended
                     && may_warn_at <= Instant::now()
                 {
                     tracing::warn!(%error, resolver = %self.server, "cannot look up a tenant's domain, which keeps its state");
@@ -97,7 +98,12 @@ impl Controller for DomainController {
         // An answer must be out of the cache by the time that its host is due again.
         match Resolver::new(self.server, self.reader.environment().settings.dns.recheck / 2) {
             Ok(resolver) => {
-                let checker = DomainChecker { reader: self.reader.clone(), writer: self.writer.clone(), resolver };
+                let checker = DomainChecker {
+                    reader: self.reader.clone(),
+                    writer: self.writer.clone(),
+                    resolver,
+                    transfers: Mutex::default(),
+                };
                 self.check_forever(checker.into()).await;
             }
             Err(error) => {
@@ -113,17 +119,21 @@ struct DomainChecker {
     reader: Reader,
     writer: Writer,
     resolver: Resolver,
+    /// Held during a transfer, so that two leases cannot both find a host free.
+    transfers: Mutex<()>,
 }
 
 impl DomainChecker {
-    /// Looks up some of a lease's hosts, and hands the findings to its next reconcile. Gives an error that it met.
-    async fn check(self: Arc<Self>, namespace: LeaseNamespace, hosts: Vec<String>) -> Option<LookupError> {
+    /// Looks up some of a lease's hosts, and hands the findings to its next reconcile. The error is that of one of
+    /// the look-ups, and the others still count.
+    async fn check(self: Arc<Self>, namespace: LeaseNamespace, hosts: Vec<String>) -> Result<(), LookupError> {
         let look_up = |host| join(self.pointing(host), self.ownership(&namespace, host));
         let answers = join_all(hosts.iter().map(String::as_str).map(look_up)).await;
 
         let index = self.reader.index();
         let observed = index.lease(&namespace);
-        let checked = state::checked_hosts(&observed, observed.readable_record()?, &self.reader.environment().settings);
+        let Some(record) = observed.readable_record() else { return Ok(()) };
+        let checked = state::checked_hosts(&observed, record, &self.reader.environment().settings);
         let mut findings = observed.domain_findings.clone();
         let mut failure = None;
         for (host, (dns, ownership)) in hosts.iter().zip(answers) {
@@ -138,7 +148,7 @@ impl DomainChecker {
         }
         findings.retain(|host, _| checked.contains(&host.as_str()));
         index.set_domain_findings(&namespace, findings);
-        failure
+        failure.map_or(Ok(()), Err)
     }
 
     async fn pointing(&self, host: &str) -> Result<Pointing, LookupError> {
@@ -173,11 +183,14 @@ impl DomainChecker {
 
     /// Does what `named` means for `host` and the lease with the spec `claimant`. A blocked lease takes no host.
     async fn transfer(&self, host: &str, claimant: &TenancySpec, named: &NamedOwners) -> Result<(), Rejection> {
-        let users = self.reader.index().leases_with_host(host);
-        let transfer = ownership::transfer(host, claimant, named, &users, Timestamp::now());
-        if transfer == Transfer::default() {
+        let decide = || {
+            ownership::transfer(host, claimant, named, &self.reader.index().leases_with_host(host), Timestamp::now())
+        };
+        if decide() == Transfer::default() {
             return Ok(());
         }
+        let _turn = self.transfers.lock().await;
+        let transfer = decide();
         let observed = self.reader.index().lease(&LeaseNamespace::of(&claimant.lease));
         self.reader.blocks_in_force()?.spec.check_lease(&observed)?;
         for lease in transfer.yielding {

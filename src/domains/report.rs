@@ -27,12 +27,34 @@ pub(crate) struct Domain {
     pub dns: Pointing,
     /// `None` if the provider takes no proof.
     pub ownership: Option<Ownership>,
-    /// `none`, `waiting` until the host points here, `pending` or `issued`.
-    pub certificate: &'static str,
+    pub certificate: CertificateState,
     /// The records that are not in place.
     pub records: Vec<DnsRecord>,
     /// What keeps the host from working, and what to do; empty if nothing is known to.
     pub message: String,
+}
+
+/// How far a host's certificate has got.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum CertificateState {
+    /// The host gets none.
+    None,
+    /// It is asked for once the host points here.
+    Waiting,
+    Pending,
+    Issued,
+}
+
+impl CertificateState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Waiting => "waiting",
+            Self::Pending => "pending",
+            Self::Issued => "issued",
+        }
+    }
 }
 
 /// A record for a tenant to add at its DNS host.
@@ -86,10 +108,10 @@ pub(crate) fn describe(host: &str, observed: &Observed, settings: &Settings) -> 
     let may_get_certificate = !settings.routing.cert_issuer.is_empty()
         && record.spec.hosts.iter().take(MAX_CERTIFICATES).any(|own| own == host);
     let certificate = match observed.objects.get(&(Kind::Certificate, host.into())).map(|live| &live.issued) {
-        Some(Some((true, _))) => "issued",
-        Some(_) => "pending",
-        None if may_get_certificate => "waiting",
-        None => "none",
+        Some(Some((true, _))) => CertificateState::Issued,
+        Some(_) => CertificateState::Pending,
+        None if may_get_certificate => CertificateState::Waiting,
+        None => CertificateState::None,
     };
     Some(Domain {
         host: host.into(),
@@ -109,7 +131,9 @@ pub(crate) fn fault(host: &str, record: &LeaseRecord, settings: &Settings) -> Op
 fn fault_in(status: DomainStatus, host: &str, lease: &LeaseId, settings: &Settings) -> Option<DomainFault> {
     if status.contested {
         let fix = match status.ownership {
-            _ if !settings.dns.accepts_proof => "accept another host".into(),
+            _ if !settings.dns.accepts_proof => {
+                "send the manifest again once it is free, or accept another host".into()
+            }
             Ownership::Proven => format!("it moves here once {} names only you", ownership::record_name(host)),
             _ => format!("if the domain is yours, add the record {}", proof_record(host, lease)),
         };

@@ -22,7 +22,7 @@ const SETTLED_FACTOR: u32 = 10;
 pub(crate) struct Schedule(HashMap<LeaseNamespace, BTreeMap<String, Timestamp>>);
 
 impl Schedule {
-    /// Picks the hosts to look up now, by lease, with those first that have waited longest. The `busy` leases have
+    /// Picks the hosts to look up now, by lease, with those leases first whose last turn is longest ago. The `busy` leases have
     /// look-ups under way.
     pub fn take_due(
         &mut self,
@@ -37,7 +37,9 @@ impl Schedule {
             let Some(record) = observed.readable_record() else { continue };
             let hosts = state::checked_hosts(observed, record, settings);
             let mut asked_at = earlier.remove(namespace).unwrap_or_default();
-            asked_at.retain(|host, _| hosts.contains(&host.as_str()));
+            // A lease does not get ahead of the others by replacing its hosts with new ones.
+            let last_turn = asked_at.values().max().copied();
+            asked_at.retain(|host, at| hosts.contains(&host.as_str()) || Some(*at) == last_turn);
             let due_at = |host: &str| {
                 let status = state::of(host, observed, record);
                 let factor = if status.dns == Pointing::Here && !status.contested { SETTLED_FACTOR } else { 1 };
@@ -48,7 +50,7 @@ impl Schedule {
             due.sort();
             due.truncate(MAX_HOSTS_AT_ONCE);
             if !due.is_empty() && !busy.contains(&namespace) {
-                due_leases.push((due, namespace));
+                due_leases.push((last_turn, namespace, due));
             }
             if !asked_at.is_empty() {
                 self.0.insert(namespace.clone(), asked_at);
@@ -58,7 +60,7 @@ impl Schedule {
         due_leases.sort();
         due_leases.truncate(MAX_LEASES_AT_ONCE.saturating_sub(busy.len()));
         let mut picked = Vec::new();
-        for (due, namespace) in due_leases {
+        for (_, namespace, due) in due_leases {
             let hosts: Vec<String> = due.into_iter().map(|(_, host)| host.into()).collect();
             self.0.entry(namespace.clone()).or_default().extend(hosts.iter().map(|host| (host.clone(), now)));
             picked.push((namespace.clone(), hosts));

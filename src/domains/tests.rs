@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     ownership::NamedOwners,
@@ -13,17 +13,22 @@ use super::{
 };
 use crate::{
     base::time::add_duration,
+    intake::request::LeaseCommand,
     lease::{LeaseId, LeaseNamespace},
     record::domain::{DomainStatus, Ownership, Pointing},
     settings::dns::DnsTarget,
     simulator::instant::World,
 };
 
+fn services(hosts: &[String]) -> Value {
+    json!({"web": {"expose": [{"port": 80, "accept": hosts, "to": [{"global": true}]}]}})
+}
+
 /// A running lease that accepts `hosts`, on a provider whose router is at `target`.
 fn accepting(hosts: &[String], target: &str, dseq: u64) -> World {
     let settings = [("dns-target", target), ("dns-resolver", "127.0.0.1"), ("hostname-proof", "true")];
     let mut world = World::new(&settings).with_dseq(dseq);
-    world.deploy(&json!({"web": {"expose": [{"port": 80, "accept": hosts, "to": [{"global": true}]}]}})).unwrap();
+    world.deploy(&services(hosts)).unwrap();
     world
 }
 
@@ -85,12 +90,28 @@ fn look_ups_are_bounded_and_a_lease_with_many_hosts_holds_up_no_other() {
         due.into_iter().flat_map(|(_, hosts)| hosts).collect::<Vec<_>>()
     };
 
-    let large = &leases[0].0;
-    assert_eq!(take(0, &[]).len(), 4 + 31);
-    assert_eq!(take(0, &[large]).len(), 8, "the others go on while its look-ups hang");
-    assert_eq!((0..30).map(|_| take(0, &[]).len()).sum::<usize>(), 96);
+    let first = take(0, &[]);
+    assert!([32, 35].contains(&first.len()), "32 leases have a turn, and the large one takes up to 4 hosts");
+    let second = take(0, &[]);
+    let is_of_large = |host: &&String| host.ends_with(".lease1.test");
+    assert_eq!(first.iter().chain(&second).filter(|host| !is_of_large(host)).count(), 39);
+    assert_eq!(take(0, &[&leases[0].0]), [""; 0], "a lease whose look-ups hang gets no more");
+    let rest: Vec<_> = (0..30).flat_map(|_| take(0, &[])).collect();
+    assert_eq!(first.iter().chain(&second).chain(&rest).filter(is_of_large).count(), 100);
 
     let mut is_settled_host_due =
         |minutes| (0..30).flat_map(|_| take(minutes, &[])).any(|host| host == "h0.lease2.test");
     assert_eq!([1, 9, 10].map(&mut is_settled_host_due), [false, false, true]);
+}
+
+#[test]
+fn once_proofs_are_turned_off_the_same_manifest_asks_for_a_contested_host_again() {
+    let hosts = ["shop.example.test".to_owned()];
+    let mut world = accepting(&hosts, "router.test", 1);
+    world.submit(LeaseCommand::YieldHost { host: hosts[0].clone() }).unwrap();
+    world.settings.dns.accepts_proof = false;
+    world.submit(LeaseCommand::Restart { services: Vec::new(), pull: false }).unwrap();
+    assert_eq!(world.record().spec.contested, hosts);
+    world.deploy(&services(&hosts)).unwrap();
+    assert_eq!((&world.record().spec.hosts, world.record().spec.contested.len()), (&hosts.to_vec(), 0));
 }

@@ -139,9 +139,12 @@ impl Intake<'_> {
             ));
         }
 
-        if self.viable_revision().is_some_and(|current| {
+        let is_unchanged = self.viable_revision().is_some_and(|current| {
             current.manifest == *manifest && *current.group() == **group && !current.has_service_outside_its_tee()
-        }) {
+        });
+        let asks_for_hosts_anew = !self.context.settings.dns.accepts_proof
+            && self.record.is_some_and(|record| !record.spec.contested.is_empty());
+        if is_unchanged && !asks_for_hosts_anew {
             return Ok(RecordChange { warnings, ..RecordChange::of_spec(self.spec()) });
         }
         let mut change = self.revise(manifest, group, &ordered, Cause::Deploy, None)?;

@@ -35,7 +35,7 @@ pub(super) fn set(spec: &mut TenancySpec, hosts: Vec<String>, observed: &Observe
         .take(MAX_EXPOSES)
         .collect();
     // A new revision must not win back what a proof has taken.
-    let stays_contested = |host: &String| context.settings.dns.accepts_proof && spec.contested.contains(host);
+    let stays_contested = |host: &String| spec.contested.contains(host);
     (spec.contested, spec.hosts) = hosts.into_iter().partition(stays_contested);
 }
 
@@ -62,7 +62,7 @@ pub(super) struct HostnameCheck {
 }
 
 /// Checks the hostnames that `spec` asks for against the other leases, and marks those that are contested.
-pub(super) fn check(spec: &mut TenancySpec, context: &IntakeContext<'_>) -> HostnameCheck {
+pub(super) fn check_and_contest(spec: &mut TenancySpec, context: &IntakeContext<'_>) -> HostnameCheck {
     let mut check = HostnameCheck::default();
     for host in &spec.hosts.clone() {
         let conflicts = (context.hostname_conflicts)(host);

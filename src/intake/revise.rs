@@ -56,8 +56,12 @@ impl Intake<'_> {
         let settings = self.context.settings;
         let mut spec = self.spec();
 
+        // Where proofs are no longer taken, no look-up will free a contested host, so a manifest asks for it anew.
+        if cause == Cause::Deploy && !settings.dns.accepts_proof {
+            spec.contested.clear();
+        }
         hostnames::set(&mut spec, hostnames::accepted_by(group), self.observed, self.context);
-        let hosts = hostnames::check(&mut spec, self.context);
+        let hosts = hostnames::check_and_contest(&mut spec, self.context);
         let faults = [volumes::violations(self.observed, group), hosts.faults].concat();
         if !faults.is_empty() {
             return Err(Rejection::Conflict(faults.join("\n")));

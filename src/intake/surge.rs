@@ -13,7 +13,7 @@ use crate::{
     capacity::fit::Shortfall,
     manifest::{
         policy::Policy,
-        service::{Expose, Service, ServiceName},
+        service::{Service, ServiceName},
     },
     observed::running::{self, RevisionChoice},
     plan::jobs::{self, Hook},
@@ -221,7 +221,16 @@ impl Admission<'_> {
             }
             let asks_for_pods = policy.is_progressive() || policy.surge > 0;
             if asks_for_pods && !service.is_stateful() {
-                match self.surge_request(old, service, &policy, revision) {
+                let skips_steps = self.observed.readable_record().is_some_and(|record| {
+                    canary::needs_no_trial(
+                        self.observed,
+                        spec,
+                        &record.status,
+                        (service, pinned),
+                        policy.rollback_window,
+                    )
+                });
+                match self.surge_request(old, service, &policy, skips_steps, revision) {
                     Ok(request) => room.surges.push(request),
                     Err(error) => room.refused.push((name, error)),
                 }
@@ -236,12 +245,13 @@ impl Admission<'_> {
         old: &Service,
         service: &'r Service,
         policy: &Policy,
+        skips_steps: bool,
         revision: &Revision,
     ) -> Result<SurgeRequest<'r>, SurgeError> {
         let is_progressive = policy.is_progressive();
         let allowed = policy::allowed_extra_pods(service, self.settings);
-        let is_routed = service.exposes().iter().any(Expose::is_ingress);
-        let needed = Strategy::new(policy, service.count, service.count, is_routed, false).pods_for_experiments();
+        // With no router, a weight never takes more canary pods than with one.
+        let needed = Strategy::new(policy, service.count, service.count, true, skips_steps).pods_for_experiments();
         if needed > allowed {
             return Err(SurgeError::TooFewForExperiment { needed, allowed });
         }
@@ -334,6 +344,7 @@ mod tests {
         assert_eq!(for_steps(2, experiment, 4, "100"), Ok(2));
         assert_eq!(for_steps(1, experiment, 3, "200"), Ok(2));
         assert_eq!(for_steps(2, &after_half, 5, "200"), Ok(3));
+        assert_eq!(for_steps(2, &format!("{{scale: 4}}, {experiment}"), 6, "200"), Ok(4));
         let refusals = [
             (for_steps(1, experiment, 9, "100"), "needs 2 extra pods, and this provider allows it 1"),
             (for_steps(2, &after_half, 9, "100"), "needs 3 extra pods, and this provider allows it 2"),
@@ -342,6 +353,17 @@ mod tests {
         for (result, cause) in refusals {
             assert!(result.as_ref().is_err_and(|refusal| refusal.contains(cause)), "{result:?}");
         }
+    }
+
+    #[test]
+    fn a_restart_needs_no_pods_for_the_experiment_that_it_skips() {
+        let mut world = World::new(&[("admission", "false")]);
+        world.deploy(&json!({"web": {"env": ["LEASEHOLD_POLICY={canary: [{experiment: {duration: 1m}}]}"]}})).unwrap();
+        let mut change = world.decide(LeaseCommand::Restart { services: Vec::new(), pull: false }).unwrap();
+        Admission { observed: &world.observed, ledger: &Ledger::default(), settings: &world.settings, now: world.now }
+            .admit(&mut change)
+            .unwrap();
+        assert_eq!(change.spec.revisions[1].allowance.extra_pods(&"web".into()), 1);
     }
 
     /// The update from the `old` services to the `new` ones, as it is admitted on a node with `cpus`.

@@ -113,7 +113,9 @@ impl<'a> Analysis<'a> {
 
     /// What has failed `metric`, if anything has.
     fn failure(self, metric: &Metric, tally: &MetricResults) -> Option<String> {
-        if tally.errors > MAX_CONSECUTIVE_ERRORS {
+        // A rate over an experiment's fresh pods has no value before they have been scraped twice.
+        let may_lack_data = self.kind == AnalysisKind::Experiment && self.is_open && metric.prometheus.is_some();
+        if tally.errors > MAX_CONSECUTIVE_ERRORS && !may_lack_data {
             Some(tally.last.clone())
         } else if self.compares_checks(metric) {
             comparison::failure(metric, tally, self.is_finished(metric, tally))
@@ -210,6 +212,16 @@ mod tests {
         let cases = ["0.5 0.9 0", "0.9 0,0.9", "0 0", "- NaN - +Inf", "- NaN - - -", "- - - - 0 - 0 0"];
         assert_eq!(cases.map(|values| after(values, false)), ["passed", "failed", "open", "open", "failed", "passed"]);
         assert_eq!(after("0.9 0.9", true), "passed");
+    }
+
+    #[test]
+    fn a_query_about_an_experiments_fresh_pods_may_have_no_data_until_its_time_is_up() {
+        let metrics = [Metric { prometheus: Some("rate".into()), ..Metric::default() }];
+        let tallies = [MetricResults { errors: 9, taken: 9, ..MetricResults::default() }];
+        let verdict = |is_open| {
+            Analysis { kind: AnalysisKind::Experiment, metrics: &metrics, tallies: &tallies, is_open }.verdict()
+        };
+        assert!(matches!((verdict(true), verdict(false)), (Ok(AnalysisProgress::Running), Err(_))));
     }
 
     #[test]

@@ -23,8 +23,9 @@ use crate::{
     },
     record::{
         canary::{CanaryStage, CanaryStatus},
+        status::TenancyStatus,
         template::PinnedTemplate,
-        tenancy::{DesiredState, LeaseRecord, RolloutControl},
+        tenancy::{DesiredState, LeaseRecord, RolloutControl, TenancySpec},
     },
     settings::Settings,
     steps::StepKind,
@@ -46,7 +47,7 @@ pub(crate) struct Canary<'a> {
     pub layout: Layout,
     /// The latest time until which it does not start, because the stable pods are starting.
     pub held_until: Option<Timestamp>,
-    /// The `pod-template-hash` of the ready stable pods.
+    /// The `pod-template-hash` of the stable pods, and of the ready ones if they differ.
     pub(super) stable_hash: Option<&'a str>,
 }
 
@@ -146,6 +147,22 @@ pub(crate) fn is_paused(record: &LeaseRecord) -> bool {
     control.paused || (fleet_ramp::is_held(&record.spec) && !control.full)
 }
 
+/// Whether the update that `spec` wants for a service is a restart, or a way back to one of the last `window` deployed
+/// revisions. Such an update skips its steps.
+pub(crate) fn needs_no_trial(
+    observed: &Observed,
+    spec: &TenancySpec,
+    status: &TenancyStatus,
+    new @ (service, _): (&Service, &PinnedTemplate),
+    window: u32,
+) -> bool {
+    let deployed = status.revisions.iter().rev().filter(|revision| revision.deployed_at.is_some());
+    let recent = deployed.skip(1).take(window as usize).map(|revision| revision.number);
+    let known = status.fallback.get(&service.name).copied().into_iter().chain(recent);
+    fleet_ramp::is_going_back(spec)
+        || known.filter_map(|number| observed.revision(number)).any(|old| old.has_same_pods(new))
+}
+
 /// Whether one Service can stand before both versions.
 pub(crate) fn has_same_ports(old: &Service, new: &Service) -> bool {
     let ports_of = |service| ports::internal(service).into_iter().map(ServicePort::to_json).collect::<Vec<_>>();
@@ -187,7 +204,9 @@ impl<'a> CanaryFinder<'a, '_> {
 
         let stable_template = if status.stage == CanaryStage::Promoting { new } else { old };
         let counts = self.replica_counts(service, stable_template, old, &status);
-        let stable_pod = self.ready_pods(name, PodRole::Stable).max_by_key(|pod| pod.template == stable_template.id);
+        // A pod that is only starting counts too: a Service with no hash would select the canary as soon as that is ready.
+        let stable_pods = observed.pods_of(name).filter(|pod| pod.is_stable() && pod.is_live());
+        let stable_pod = stable_pods.max_by_key(|pod| (pod.ready, pod.template == stable_template.id));
 
         // A canary that is ready before the stable pods would get all the traffic.
         let may_be_held = status.stage == CanaryStage::Stepping && !self.has_started(name);
@@ -219,20 +238,11 @@ impl<'a> CanaryFinder<'a, '_> {
             None => return None,
         };
         let policy = fleet_ramp::policy_of(&record.spec, service, settings);
-        let skips_steps = self.needs_no_trial(service, new, policy.rollback_window);
+        let skips_steps =
+            needs_no_trial(observed, &record.spec, &record.status, (service, new), policy.rollback_window);
         let is_routed = observed.of_service(&service.name, Kind::is_route).next().is_some()
             && service.exposes().iter().any(Expose::is_ingress);
         Some(Strategy::new(&policy, service.count, max_canary_pods, is_routed, skips_steps))
-    }
-
-    /// Whether the update is a restart, or a way back to one of the last `window` deployed revisions.
-    fn needs_no_trial(&self, service: &Service, new: &PinnedTemplate, window: u32) -> bool {
-        let status = &self.record.status;
-        let deployed = status.revisions.iter().rev().filter(|revision| revision.deployed_at.is_some());
-        let recent = deployed.skip(1).take(window as usize).map(|revision| revision.number);
-        let known = status.fallback.get(&service.name).copied().into_iter().chain(recent);
-        fleet_ramp::is_going_back(&self.record.spec)
-            || known.filter_map(|number| self.observed.revision(number)).any(|old| old.has_same_pods((service, new)))
     }
 
     /// Whether a service that has no canary yet should get one.

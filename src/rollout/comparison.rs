@@ -59,8 +59,8 @@ pub(crate) fn judge_checks(answers: &[Sides<PodAnswer>], metric: &Metric) -> Mea
     }
 
     let (is_slower, seen) = match (median(times.baseline), median(times.candidate)) {
-        (None, None) => return MeasurementResult::Error("neither side answered 2xx".into()),
-        (None, Some(_)) => (false, "only the candidate answered 2xx".into()),
+        // Any candidate would be as good as such a baseline.
+        (None, _) => return MeasurementResult::Error("the baseline never answered 2xx".into()),
         (Some(_), None) => (true, "only the baseline answered 2xx".into()),
         (Some(baseline), Some(candidate)) => (
             candidate.saturating_sub(baseline).as_secs_f64() > latency_margin(metric, baseline),
@@ -184,7 +184,7 @@ mod tests {
         let plain = "{http: /}";
         assert_eq!(passes(plain, (40, 0), (40, 0)), 200);
         assert_eq!(passes(plain, (40, 2), (40, 2)), 200);
-        assert_eq!(passes(plain, (400, 100), (40, 0)), 200);
+        assert_eq!(passes(plain, (400, 50), (40, 0)), 200);
         assert_eq!(passes(plain, (2, 0), (8, 0)), 200, "a few milliseconds cannot be told from noise");
         assert_eq!(passes(plain, (40, 0), (80, 0)), 0);
         assert_eq!(passes(plain, (40, 0), (40, 20)), 0);
@@ -206,8 +206,8 @@ mod tests {
         assert_eq!(outcome((40, 0), (40, 100), 50).1, 1);
         assert_eq!(outcome((40, 0), (400, 0), 50).1, 5);
         assert_eq!(outcome((40, 0), (40, 0), 0), (Ok(()), 5));
-        let both_broken = "metric 1 of its experiment failed: neither side answered 2xx";
-        assert_eq!(outcome((40, 100), (40, 100), 50), (Err(both_broken.into()), 5));
+        let no_baseline = "metric 1 of its experiment failed: the baseline never answered 2xx";
+        assert_eq!(outcome((40, 100), (40, 90), 50), (Err(no_baseline.into()), 5));
         let unasked = [Sides { baseline: Err(503), candidate: Ok(None) }];
         assert!(matches!(judge_checks(&unasked, &Metric::default()), MeasurementResult::Error(_)));
     }

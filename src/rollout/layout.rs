@@ -116,9 +116,6 @@ impl CanaryStatus {
         }
         let experiment = if self.is_experiment_leaving() { None } else { strategy.experiment(self.position.step) };
         let Some(experiment) = experiment else { return layout };
-        // Admission has counted on a router. Without one the canary may want a pod more for the same weight.
-        let room_for_canary = strategy.max_canary_pods.saturating_sub(experiment.replicas().saturating_mul(2));
-        layout.canary_pods = layout.canary_pods.map(|pods| pods.min(room_for_canary));
         layout.experiment_pods = Some(experiment.replicas());
         if self.experiment == Some(ExperimentStage::Running) && strategy.is_routed && counts.experiment_ready > 0 {
             layout.share.experiment_weight = experiment.weight;

@@ -6,7 +6,7 @@ use crate::{
     builder::{
         Builder, Object, canary, labels,
         object::{Kind, ObjectKey},
-        role::PodRole,
+        role::{BASELINE, PodRole},
         service::route_backend,
     },
     record::canary::{CanaryStage, ExperimentStage},
@@ -71,6 +71,10 @@ impl Canary<'_> {
         let side = if is_behind_routes { self.layout.routed } else { self.layout.direct };
         let (label, value) = match (side, self.stable_hash) {
             (Side::Canary, _) => (labels::CANARY, "true"),
+            // With no stable pod ready, the baseline has the same version, and the candidate must get nothing unasked.
+            (Side::Stable, _) if self.counts.has_experiment && self.counts.stable_ready == 0 => {
+                (labels::EXPERIMENT, BASELINE)
+            }
             (Side::Stable, Some(hash)) => (labels::TEMPLATE_HASH, hash),
             (Side::Stable, None) | (Side::Both, _) => return,
         };

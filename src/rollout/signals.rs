@@ -1,4 +1,4 @@
-//! What a canary moves on by, besides its pods: the word of its lease and its owner, and the time.
+//! The inputs of a canary's stages besides its pods: commands, the state of the lease's other objects, and the time.
 
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ pub(crate) struct Signals {
     pub is_routed: bool,
     /// Every other service is ready for the promotion.
     pub may_promote: bool,
+    /// A Job is taking one of the current step's measurements.
+    pub has_running_job: bool,
     /// The canary must stay at its step.
     pub is_paused: bool,
     /// The current pause, analysis or experiment may be cut short.

@@ -229,6 +229,7 @@ impl History {
             skips_steps: self.random.random_bool(0.01),
             is_routed: !self.random.random_bool(0.1 * trouble),
             may_promote: true,
+            has_running_job: false,
             is_paused: self.is_paused,
         };
         let next = status.advanced(&self.strategy, counts, signals, clock);

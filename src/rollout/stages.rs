@@ -222,7 +222,8 @@ impl CanaryStatus {
         }
         let is_up = signals.is_routed && counts.canary_available >= self.pods_for_step(strategy);
         // Only a pause, an analysis or an experiment is cut short, and never the wait for the canary's pods.
-        if (signals.ends_step || signals.skips_steps) && is_up {
+        let is_cut_short = signals.skips_steps || (signals.ends_step && step < last_step);
+        if is_cut_short && is_up {
             return Ok(Position::at_step(step + 1, clock.now));
         }
         let is_analysed = self.step_analysis(strategy, clock.now).verdict()? == AnalysisProgress::Passed;
@@ -230,7 +231,7 @@ impl CanaryStatus {
         // Quick steps must not outrun the background analysis, which would then have passed with no data.
         let awaits_background =
             step == last_step && self.background_analysis(strategy).verdict()? == AnalysisProgress::Running;
-        let is_met = is_up && is_analysed && !awaits_experiment && !awaits_background;
+        let is_met = is_up && is_analysed && !awaits_experiment && !awaits_background && !signals.has_running_job;
         let goal = if is_met { GoalStatus::Met } else { GoalStatus::Unmet(String::new()) };
         // The revision's own timeouts judge pods that do not come.
         let endless = Clock { now: clock.now, timeouts_start_at: clock.timeouts_start_at, patience: Duration::MAX };
@@ -252,5 +253,48 @@ impl CanaryStatus {
             timers.push(clock.drained_at(routed_at));
         }
         timers.into_iter().filter(|time| *time > clock.now).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{manifest::policy::Policy, record::canary::MetricResults};
+
+    /// The step that a canary with all its pods goes to, an hour after its first began. `edit` sets its status.
+    fn next_step(policy: &str, edit: impl FnOnce(&mut CanaryStatus), signals: Signals) -> u32 {
+        let strategy = Strategy::new(&Policy::parse(policy).unwrap(), 2, 2, true, false);
+        let start = Timestamp::UNIX_EPOCH;
+        let mut status = CanaryStatus::start("new".into(), &strategy, start);
+        edit(&mut status);
+        let counts =
+            ReplicaCounts { stable_ready: 2, canary_ready: 2, canary_available: 2, ..ReplicaCounts::default() };
+        let now = add_duration(start, Duration::from_hours(1));
+        let clock = CanaryClock { now, timeouts_start_at: start, drain: Duration::ZERO, patience: Duration::ZERO };
+        status
+            .advanced(&strategy, counts, Signals { is_routed: true, ..signals }, clock)
+            .unwrap()
+            .unwrap()
+            .position
+            .step
+    }
+
+    #[test]
+    fn only_a_full_promotion_ends_the_last_step_before_the_background_analysis_has_data() {
+        let policy = "{canary: [], background: {analysis: [{http: /}]}}";
+        assert_eq!(next_step(policy, |_| {}, Signals { ends_step: true, ..Signals::default() }), 0);
+        assert_eq!(next_step(policy, |_| {}, Signals { skips_steps: true, ..Signals::default() }), 1);
+        let measured = |status: &mut CanaryStatus| {
+            status.background_results.push(MetricResults { passed: 1, ..MetricResults::default() });
+        };
+        assert_eq!(next_step(policy, measured, Signals::default()), 1);
+    }
+
+    #[test]
+    fn an_experiment_whose_time_is_up_waits_for_its_running_job() {
+        let policy = "canary: [{experiment: {duration: 1m}}]";
+        let running = |status: &mut CanaryStatus| status.experiment = Some(ExperimentStage::Running);
+        assert_eq!(next_step(policy, running, Signals { has_running_job: true, ..Signals::default() }), 0);
+        assert_eq!(next_step(policy, running, Signals::default()), 1);
     }
 }

@@ -120,7 +120,7 @@ impl Strategy {
         if is_analysed || share != TrafficShare::default() {
             canary_pods = canary_pods.max(1);
         }
-        StepOutcome { share, canary_pods: canary_pods.min(self.max_canary_pods), stable_pods }
+        StepOutcome { share, canary_pods: canary_pods.min(self.count).min(self.max_canary_pods), stable_pods }
     }
 }
 
@@ -184,6 +184,19 @@ mod tests {
         let policy = Policy::parse("canary: [{weight: 20}, {analysis: [{http: /}]}]").unwrap();
         let released = r#"[{"weight":20},{"analysis":[{"http":"/","port":null,"job":null,"prometheus":null,"min":null,"max":null,"count":null,"interval":null,"failureLimit":0,"dryRun":false}]}]"#;
         assert_eq!(Strategy::new(&policy, 1, 1, true, false).digest(), short_digest(released, 12));
+    }
+
+    #[test]
+    fn room_that_was_granted_for_an_experiment_is_not_the_canarys() {
+        let policy = Policy::parse("canary: [{scale: 4}, {experiment: {duration: 1m}}]").unwrap();
+        assert_eq!(Strategy::new(&policy, 2, 4, true, false).after(1).canary_pods, 2);
+    }
+
+    #[test]
+    fn a_weight_takes_no_more_canary_pods_without_a_router_than_with_one() {
+        for (count, weight) in (1..=50).flat_map(|count| (1..100).map(move |weight| (count, weight))) {
+            assert!(split(count, weight, count).0 <= (count * weight).div_ceil(100), "{weight}% of {count}");
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use super::{
     event::{
+        self,
         Event::{self, *},
         Fault, Variation,
     },
@@ -126,4 +127,11 @@ fn a_background_analysis_begins_at_its_step_and_fails_the_update_from_there() {
 fn the_plan_of_an_experiment_has_its_two_sides() {
     let world = play_with(&[], &[deploy(WEB, Edit::Add), Settle]);
     insta::assert_snapshot!(world.plan_text(&[(WEB, Edit::Strategy(Strategy::Experiment)), (WEB, Edit::NewEnv)]));
+}
+
+#[test]
+fn the_baseline_and_not_the_candidate_stands_in_for_stable_pods_that_are_down() {
+    let world =
+        update(Strategy::Experiment, &[Settle, Drift(event::Drift::Scale(WEB, 0)), Refuse(Kind::Deployment), Settle]);
+    assert_eq!((deployments(&world), world.share_of_newest(WEB)), (vec!["web-baseline", "web-candidate"], 0));
 }

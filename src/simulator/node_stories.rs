@@ -2,14 +2,15 @@
 
 use super::{
     event::{
+        self,
         Event::{self, *},
-        Lease,
+        Hardening, Lease,
         NodeEvent::{Announce, Cordon, Drain, Lose, Mend},
         Nodes, Sequence, Variation,
     },
     search::story,
     stories::{after_paused_canary, deploy, leases_with_a_route},
-    tenant_file::{DB, Edit, Hook, Image, Job, WEB, WEB_API},
+    tenant_file::{DB, Edit, Hook, Image, Job, Strategy, WEB, WEB_API},
     world::World,
 };
 
@@ -157,4 +158,25 @@ fn a_sweep_of_finished_pods_neither_fails_nor_repeats_a_prepull() {
     let update = Deploy(vec![(WEB, Edit::NewImage(Image::SlowToPull)), (WEB, Edit::Job(Hook::Upgrade, Job::Slow))]);
     let world = play(&[&[deploy(WEB, Edit::Add), Settle, update, Minutes(12), SweepFinishedPods, Settle]]);
     assert!(world.wire.cluster.pods.iter().all(|pod| pod.owner.is_some()), "the image is pre-pulled again");
+}
+
+#[test]
+fn a_way_back_that_waits_for_room_goes_on_as_soon_as_a_node_returns() {
+    let interrupted = [deploy(WEB, Edit::NewEnv), Rounds(2), Node(Nodes::Of(WEB), Lose)];
+    let world = play(&[
+        &[Adopt(vec![(DB, Edit::AddVolume), (WEB, Edit::Replicas(2))])],
+        &interrupted,
+        &[deploy(WEB, Edit::NewImage(Image::Crashing)), Settle, MEND_ALL, Settle],
+    ]);
+    assert_eq!((world.phase(), serving(&world, WEB).len()), ("Failed", 2));
+}
+
+#[test]
+fn an_edited_deployment_does_not_wait_for_its_pod_on_a_lost_node_while_its_repair_waits_for_a_job() {
+    let world = play(&[
+        &[deploy(DB, Edit::Job(Hook::Provision, Job::Slow)), Settle, Node(Nodes::Of(WEB), Lose)],
+        &[deploy(DB, Edit::Strategy(Strategy::ManualCanary))],
+        &[Drift(event::Drift::RemoveField(WEB, Hardening::AutomountServiceAccountToken)), Settle],
+    ]);
+    assert_eq!(serving(&world, WEB).len(), 1);
 }

@@ -451,3 +451,23 @@ fn replicas_that_restart_together_never_run_two_versions_at_once() {
         assert_eq!(seen.len(), 2);
     }
 }
+
+#[test]
+fn a_retiring_canary_says_that_it_waits_for_the_watch_of_its_route() {
+    let update = Deploy(vec![(WEB, Edit::NewImage(Image::Good)), (WEB, Edit::Strategy(Strategy::TimedCanary))]);
+    let third = [deploy(WEB, Edit::NewImage(Image::Missing)), Rounds(1), BreakWatch(Kind::Ingress), Minutes(45)];
+    let world = play(&[&[deploy(WEB, Edit::Add), Settle, update, Settle], &third[..]].concat());
+    assert!(world.message().contains("cannot watch ingresses"), "{}", world.message());
+}
+
+#[test]
+fn a_canary_that_starts_beside_a_starting_stable_pod_gets_only_its_share() {
+    let update = Deploy(vec![
+        (WEB, Edit::NewEnv),
+        (WEB, Edit::Strategy(Strategy::FailingAnalysis)),
+        (DB, Edit::NewImage(Image::PullIsReset)),
+    ]);
+    let edit = Drift(event::Drift::RemoveField(WEB, Hardening::AutomountServiceAccountToken));
+    let world = play(&[deploy(WEB, Edit::NewImage(Image::SlowToStart)), Settle, update, edit, Minutes(45)]);
+    assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Failed", 0));
+}

@@ -27,6 +27,7 @@ use crate::{
         node::{Node, NodeTraits, NodeTrouble},
         priority::Priority,
     },
+    record::status::RECONCILED,
 };
 
 /// Everything that the index holds under one lock.
@@ -189,7 +190,7 @@ impl Contents {
     }
 
     /// Notes the state of the node called `name`. If that has changed, it reports the leases that have pods there, and those
-    /// whose update may be waiting for room.
+    /// whose update, or whose way back from one, may be waiting for room.
     fn note_node(&mut self, name: &str, node: Option<&Node>) {
         if node.is_some_and(|node| node.stored_maintenance.is_some()) {
             self.nodes_with_maintenance.insert(name.into());
@@ -209,7 +210,7 @@ impl Contents {
                 Arc::make_mut(observed).troubled_nodes = for_nodes_of(observed, &self.troubled_nodes);
                 self.ledger_backlog.leases.insert(lease.clone());
                 self.changed.push(lease.clone());
-            } else if Priority::of(observed) == Priority::Command {
+            } else if Priority::of(observed) == Priority::Command || is_held_up(observed) {
                 self.changed.push(lease.clone());
             }
         }
@@ -266,6 +267,12 @@ impl Contents {
         // Until someone has read the environment again, every lease is already due for another look.
         self.has_new_environment |= self.environment.take().is_some();
     }
+}
+
+/// Whether the lease's last reconcile could not do all that it should.
+fn is_held_up(lease: &Observed) -> bool {
+    let reconciled = lease.readable_record().and_then(|record| record.status.condition(RECONCILED));
+    reconciled.is_some_and(|condition| condition.status == "False")
 }
 
 /// The entries of `by_node` for the nodes on which the lease has a pod.

@@ -2,13 +2,14 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use futures::future::join_all;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     cluster::client::KubeClient,
@@ -24,23 +25,41 @@ use crate::{
 };
 
 const HTTP_DEADLINE: Duration = Duration::from_secs(10);
-/// The least time from one pair of an experiment's checks to the next. Each check is a request to the API server.
-const MIN_CHECK_SPACING: Duration = Duration::from_millis(50);
+/// The least time between two pairs of checks in one lease's experiments. Each check is a request to the API server.
+const LEASE_CHECK_SPACING: Duration = Duration::from_millis(50);
+/// The same in all experiments together.
+const DAEMON_CHECK_SPACING: Duration = Duration::from_millis(20);
 /// The time after which one measurement of an experiment starts no further check.
 const MAX_COMPARISON_TIME: Duration = Duration::from_secs(30);
 
-/// One lease's measurements by id, each with its result once it has been taken.
+/// Lets its callers through in the order that they came, each after a wait of its own.
 #[derive(Clone, Default)]
-pub(super) struct Measurements(Arc<Mutex<HashMap<String, Option<MeasurementResult>>>>);
+struct Turnstile(Arc<tokio::sync::Mutex<()>>);
+
+impl Turnstile {
+    async fn pass_after(&self, wait: impl Future<Output = ()>) {
+        let _turn = self.0.lock().await;
+        wait.await;
+    }
+}
+
+/// A measurement that has been started. Dropping it stops its task.
+struct Started {
+    result: Arc<OnceLock<MeasurementResult>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// One lease's measurements.
+#[derive(Default)]
+pub(super) struct Measurements {
+    by_id: HashMap<String, Started>,
+    checks: Turnstile,
+}
 
 impl Measurements {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Option<MeasurementResult>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The results that are in, by id.
     pub fn results(&self) -> HashMap<String, MeasurementResult> {
-        self.lock().iter().filter_map(|(id, result)| Some((id.clone(), result.clone()?))).collect()
+        self.by_id.iter().filter_map(|(id, started)| Some((id.clone(), started.result.get()?.clone()))).collect()
     }
 }
 
@@ -50,6 +69,7 @@ pub(super) struct Measurer {
     client: KubeClient,
     queue: Arc<Queue>,
     prometheus_url: Arc<str>,
+    checks: Turnstile,
 }
 
 impl Measurer {
@@ -58,26 +78,29 @@ impl Measurer {
             client: daemon.cluster.client.clone(),
             queue: daemon.queue.clone(),
             prometheus_url: daemon.reader.environment().settings.policies.prometheus.as_str().into(),
+            checks: Turnstile::default(),
         }
     }
 
-    /// Starts the `wanted` measurements that are new, and forgets those that are no longer wanted.
-    pub fn start(&self, measurements: &Measurements, namespace: &LeaseNamespace, wanted: &[Measurement]) {
-        let mut known = measurements.lock();
-        known.retain(|id, _| wanted.iter().any(|measurement| measurement.id == *id));
-        for measurement in wanted {
-            if !known.contains_key(&measurement.id) {
-                known.insert(measurement.id.clone(), None);
-                tokio::spawn(self.clone().take(measurement.clone(), namespace.clone(), measurements.clone()));
-            }
+    /// Starts the `wanted` measurements that are new, and stops those that are no longer wanted.
+    pub fn start(&self, measurements: &mut Measurements, namespace: &LeaseNamespace, wanted: &[Measurement]) {
+        measurements.by_id.retain(|id, _| wanted.iter().any(|measurement| measurement.id == *id));
+        for Measurement { id, target } in wanted {
+            measurements.by_id.entry(id.clone()).or_insert_with(|| {
+                let result = Arc::new(OnceLock::new());
+                let work =
+                    self.clone().take(target.clone(), namespace.clone(), measurements.checks.clone(), result.clone());
+                Started { result, _task: AbortOnDropHandle::new(tokio::spawn(work)) }
+            });
         }
     }
 
     async fn take(
         self,
-        Measurement { id, target: subject }: Measurement,
+        subject: MeasurementTarget,
         namespace: LeaseNamespace,
-        measurements: Measurements,
+        lease_checks: Turnstile,
+        slot: Arc<OnceLock<MeasurementResult>>,
     ) {
         let without_prometheus = || MeasurementResult::Error("the provider's Prometheus did not answer".into());
         let result = match subject {
@@ -87,7 +110,7 @@ impl Measurer {
                 analysis::judge_answers(answers.collect::<Vec<_>>())
             }
             MeasurementTarget::HttpComparison { pods, check, metric } => {
-                comparison::judge_checks(&self.ask_both_sides(&namespace, &pods, &check).await, &metric)
+                comparison::judge_checks(&self.ask_both_sides(&namespace, &pods, &check, &lease_checks).await, &metric)
             }
             MeasurementTarget::Query(query, metric) => match self.ask_prometheus(&query).await {
                 Some(reply) => analysis::judge_query(&reply, &metric),
@@ -102,10 +125,7 @@ impl Measurer {
                 }
             }
         };
-        // It has no entry if the plan has stopped wanting it.
-        if let Some(entry) = measurements.lock().get_mut(&id) {
-            *entry = Some(result);
-        }
+        slot.get_or_init(|| result);
         self.queue.add(&namespace, Priority::Command);
     }
 
@@ -122,16 +142,22 @@ impl Measurer {
         namespace: &LeaseNamespace,
         pods: &Sides<Vec<String>>,
         check: &HttpCheck,
+        lease_checks: &Turnstile,
     ) -> Vec<Sides<PodAnswer>> {
         let started_at = Instant::now();
         let mut answers = Vec::new();
         let pairs = pods.baseline.iter().cycle().zip(pods.candidate.iter().cycle());
         for (baseline, candidate) in pairs.take(CHECKS_PER_MEASUREMENT) {
-            let (baseline, candidate, ()) = tokio::join!(
-                self.ask_pod(namespace, baseline, check),
-                self.ask_pod(namespace, candidate, check),
-                sleep(MIN_CHECK_SPACING),
-            );
+            // A lease has one place in the daemon's queue, however many experiments it runs.
+            let turns = async {
+                tokio::join!(
+                    sleep(LEASE_CHECK_SPACING),
+                    self.checks.pass_after(async { sleep(DAEMON_CHECK_SPACING).await })
+                );
+            };
+            lease_checks.pass_after(turns).await;
+            let (baseline, candidate) =
+                tokio::join!(self.ask_pod(namespace, baseline, check), self.ask_pod(namespace, candidate, check));
             answers.push(Sides { baseline, candidate });
             if started_at.elapsed() >= MAX_COMPARISON_TIME {
                 break;

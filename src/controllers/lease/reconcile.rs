@@ -90,7 +90,7 @@ impl Reconciler {
         state.objects_in_place = plan.objects_in_place.clone().map(|found| (environment.clone(), found));
         state.awaits_watch = plan.awaits_watch().then(|| planned.unsynced.clone().into());
         state.was_held_up = plan.is_held_up;
-        self.measurer.start(&state.measurements, namespace, &plan.measurements);
+        self.measurer.start(&mut state.measurements, namespace, &plan.measurements);
         if let Some(Retry { not_before, .. }) = state.retry
             && planned.at < not_before
             && !plan.is_urgent()

@@ -58,7 +58,7 @@ fn domain(Domain { host, dns, ownership, certificate, records, message }: Domain
         host,
         dns: dns.as_str().into(),
         ownership: ownership.map(|ownership| ownership.as_str().into()),
-        certificate: certificate.into(),
+        certificate: certificate.as_str().into(),
         records: records.into_iter().map(record).collect(),
         message,
     }

@@ -37,7 +37,7 @@ enum MeasurementError {
     UnknownQuery,
 }
 
-/// The next measurement of one analysis.
+/// The next measurement of one metric.
 struct NextMeasurement {
     kind: AnalysisKind,
     due_at: Timestamp,
@@ -48,10 +48,12 @@ struct NextMeasurement {
     id: String,
     /// The id of the metric's measurement before this one.
     counted_id: String,
+    /// Whether its Job exists.
+    has_begun: bool,
 }
 
-/// Starts the measurements that are due, or adds their results to `status`. Each analysis takes one at a time. The
-/// background analysis goes on while the canary `is_paused`, as the canary keeps its traffic.
+/// Starts the measurements that are due, or adds their results to `status`. The background
+/// analysis goes on while the canary `is_paused`, as the canary keeps its traffic.
 pub(super) fn measure(draft: &mut DraftPlan<'_>, canary: &Canary<'_>, status: &mut CanaryStatus, is_paused: bool) {
     let now = draft.context.now;
     let mut analyses = Vec::new();
@@ -61,21 +63,22 @@ pub(super) fn measure(draft: &mut DraftPlan<'_>, canary: &Canary<'_>, status: &m
     if is_background_measurable(draft, canary, status) {
         analyses.push(status.background_analysis(&canary.strategy));
     }
-    let mut due = Vec::new();
-    for next in analyses.into_iter().filter_map(|analysis| next_measurement(canary, status, analysis)) {
+    let mut open: Vec<_> =
+        analyses.into_iter().flat_map(|analysis| next_measurements(draft, canary, status, analysis)).collect();
+    open.sort_by_key(|next| (!next.has_begun, next.due_at, next.index));
+    // A service has room for one job. Of the other measurements, each analysis takes one at a time.
+    let first_job = open.iter().find(|next| next.metric.job.is_some());
+    let first_other = |is_in_background: bool| {
+        open.iter()
+            .find(|next| next.metric.job.is_none() && (next.kind == AnalysisKind::Background) == is_in_background)
+    };
+    for next in [first_job, first_other(false), first_other(true)].into_iter().flatten() {
         if next.due_at > now {
             draft.requeue_by(next.due_at);
-        } else {
-            due.push(next);
+            continue;
         }
-    }
-
-    // A service has room for one job, so one that has started comes first and the other waits.
-    due.sort_by_key(|next| (!draft.observed.objects.contains_key(&(Kind::Job, next.id.clone())), next.due_at));
-    due.dedup_by(|later, first| later.metric.job.is_some() && first.metric.job.is_some());
-    for next in due {
         delete_job(draft, &next.counted_id);
-        let Some(result) = take(draft, canary, &next) else { continue };
+        let Some(result) = take(draft, canary, next) else { continue };
         let is_in_background = next.kind == AnalysisKind::Background;
         let tallies = if is_in_background { &mut status.background_results } else { &mut status.metric_results };
         tallies.resize(tallies.len().max(next.index + 1), MetricResults::default());
@@ -83,6 +86,12 @@ pub(super) fn measure(draft: &mut DraftPlan<'_>, canary: &Canary<'_>, status: &m
             tally.add(result, now);
         }
     }
+}
+
+/// Whether a Job is taking a measurement of the current step. An experiment whose time is up waits for its result.
+pub(super) fn has_running_job(draft: &DraftPlan<'_>, canary: &Canary<'_>, status: &CanaryStatus) -> bool {
+    let analysis = status.step_analysis(&canary.strategy, draft.context.now);
+    next_measurements(draft, canary, status, analysis).iter().any(|next| next.has_begun)
 }
 
 /// Whether the current step has the pods that its metrics are about. The first measurement waits for them; a later one
@@ -101,22 +110,37 @@ fn is_background_measurable(draft: &DraftPlan<'_>, canary: &Canary<'_>, status: 
         || !new_pods(draft, canary, AnalysisKind::Background).is_empty()
 }
 
-/// The measurement of `analysis` that is due first. `None` once every metric has its verdict.
-fn next_measurement(canary: &Canary<'_>, status: &CanaryStatus, analysis: Analysis<'_>) -> Option<NextMeasurement> {
-    let open = analysis
-        .paired()
-        .enumerate()
-        .filter_map(|(index, (metric, tally))| Some((analysis.next_due(metric, &tally)?, index, metric, tally.taken)));
-    let (due_at, index, metric, taken) = open.min_by_key(|(due_at, index, ..)| (*due_at, *index))?;
-
+/// The next measurement of each metric of `analysis` that has no verdict yet, or has a Job that was not counted.
+fn next_measurements(
+    draft: &DraftPlan<'_>,
+    canary: &Canary<'_>,
+    status: &CanaryStatus,
+    analysis: Analysis<'_>,
+) -> Vec<NextMeasurement> {
     let place = match analysis.kind {
         AnalysisKind::Background => "background".into(),
         AnalysisKind::Step | AnalysisKind::Experiment => status.position.step.to_string(),
     };
     let run = format!("{}{}{}", status.template, status.steps, status.started_at.0);
-    let id_of = |number: u32| names::job(canary.name(), &format!("check-{place}-{index}-{number}"), &run);
-    let counted_id = id_of(taken.wrapping_sub(1));
-    Some(NextMeasurement { kind: analysis.kind, due_at, metric: metric.clone(), index, id: id_of(taken), counted_id })
+    let mut measurements = Vec::new();
+    for (index, (metric, tally)) in analysis.paired().enumerate() {
+        let id_of = |number: u32| names::job(canary.name(), &format!("check-{place}-{index}-{number}"), &run);
+        let id = id_of(tally.taken);
+        let has_begun = draft.observed.objects.contains_key(&(Kind::Job, id.clone()));
+        let due_at = if has_begun { Some(Timestamp::MIN) } else { analysis.next_due(metric, &tally) };
+        let Some(due_at) = due_at else { continue };
+        let counted_id = id_of(tally.taken.wrapping_sub(1));
+        measurements.push(NextMeasurement {
+            kind: analysis.kind,
+            due_at,
+            metric: metric.clone(),
+            index,
+            id,
+            counted_id,
+            has_begun,
+        });
+    }
+    measurements
 }
 
 /// Deletes what is left of the Job called `name`.

@@ -64,8 +64,10 @@ fn advance<'a>(draft: &mut DraftPlan<'a>, canary: &Canary<'a>, may_promote: bool
     let is_routing_in_place = delete_unused(draft, canary);
     let is_routed = is_routing_in_place && canary.is_stored;
     let is_paused = canary::is_paused(record);
+    let mut has_running_job = false;
     if is_routed && status.stage == CanaryStage::Stepping {
         canary_analysis::measure(draft, canary, &mut status, is_paused);
+        has_running_job = canary_analysis::has_running_job(draft, canary, &status);
     }
 
     let control = canary::rollout_control(record);
@@ -74,7 +76,7 @@ fn advance<'a>(draft: &mut DraftPlan<'a>, canary: &Canary<'a>, may_promote: bool
     let fleet_share = fleet_ramp::allowed_weight(&record.spec, canary.service, draft.context.settings);
     let is_behind_fleet = fleet_share.is_some_and(|share| u32::from(canary.strategy.after(step).share.weight) < share);
     let ends_step = is_promoted || is_behind_fleet;
-    let signals = Signals { is_routed, may_promote, is_paused, ends_step, skips_steps: control.full };
+    let signals = Signals { is_routed, may_promote, has_running_job, is_paused, ends_step, skips_steps: control.full };
     let next = status
         .advanced(&canary.strategy, canary.counts, signals, clock)
         .map_err(|failure| fault(canary, FailureReason::Analysis, failure.to_string()))?;
@@ -156,12 +158,16 @@ fn delete_unused(draft: &mut DraftPlan<'_>, canary: &Canary<'_>) -> bool {
     // A new host's route sends nothing to the canary, and may wait as long as an upgrade job for its claim.
     let routing_writes: Vec<OperationId> =
         routing.filter(|(key, _)| draft.observed.objects.contains_key(*key)).map(|(_, write)| *write).collect();
-    for (key @ (kind, _), live) in &draft.observed.objects {
+    for (key @ (kind, name), live) in &draft.observed.objects {
         if live.canary_of.as_ref() != Some(canary.name()) || draft.kept.contains(key) {
             continue;
         }
         if kind.is_route() {
             is_routing_in_place = false;
+            // If the watch of routes is broken, this wait is what tells so.
+            if live.deleting {
+                draft.plan.graph.add(Action::AwaitAbsence { kind: *kind, name: name.clone() }, &[]);
+            }
         }
         draft.delete_before_pruning(key, live, &routing_writes);
     }

@@ -179,7 +179,7 @@ struct Remainder<'a> {
 }
 
 /// Works out the desired objects, and adds what cannot wait for anything else: the removal of routes that another lease
-/// has taken and of pods that a lost node has stranded, and the [`foundation`].
+/// has taken, and the [`foundation`].
 fn lay_foundation<'a>(draft: &mut DraftPlan<'a>, canaries: Vec<Canary<'a>>) -> Remainder<'a> {
     let DraftPlan { observed, record, context, target, builder, .. } = *draft;
     let is_plain = canaries.is_empty()
@@ -202,10 +202,6 @@ fn lay_foundation<'a>(draft: &mut DraftPlan<'a>, canaries: Vec<Canary<'a>>) -> R
     let (foundation_objects, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(foundation::includes);
     draft.prerequisites.isolated = foundation::lay(&mut draft.plan.graph, observed, foundation_objects);
 
-    if draft.mode != LeaseMode::Suspended {
-        nodes::remove_stranded_pods(draft);
-    }
-
     let (mut add_ons, service_objects): (Vec<_>, Vec<_>) = rest.into_iter().partition(|object| object.kind.is_add_on());
     add_ons.extend(budgets::desired(draft));
     Remainder { service_objects, add_ons, canaries, removable, in_place }
@@ -224,6 +220,9 @@ fn keep_first_deploy_as_fallback(draft: &mut DraftPlan<'_>) {
 /// Applies the services' objects, waits for their pods, takes each canary a step further, and then prunes.
 fn run_services<'a>(draft: &mut DraftPlan<'a>, rest: &mut Remainder<'a>) -> Result<Readiness, RevisionFault> {
     draft.apply_all(mem::take(&mut rest.service_objects));
+    if draft.mode != LeaseMode::Suspended {
+        nodes::remove_stranded_pods(draft);
+    }
     let readiness = readiness::await_services(draft, &rest.canaries);
     nodes::make_way_for_peers(draft, &rest.removable);
 

@@ -15,7 +15,7 @@ use crate::{
     },
     capacity::successors::Replacement,
     manifest::service::{Service, ServiceName},
-    observed::{lease::Observed, pod::Pod},
+    observed::pod::Pod,
     plan::operation::{Action, Existing, OperationId},
     record::template::PinnedTemplate,
     rollout::canary::Canary,
@@ -136,22 +136,24 @@ fn stop_clock_for_lost_pods(draft: &mut DraftPlan<'_>) {
 
 /// Removes the pods on lost nodes that were told to stop, have no volume, and hold up what comes after them.
 pub(super) fn remove_stranded_pods(draft: &mut DraftPlan<'_>) {
-    let DraftPlan { observed, target, .. } = *draft;
+    let observed = draft.observed;
     let stranded = observed.pods.values().filter(|pod| pod.is_stopping() && observed.is_on_lost_node(pod));
     for pod in stranded.filter(|pod| !pod.has_stable_name && !pod.is_force_deleted()) {
-        if !is_current_replica(pod, observed, &target.services) {
+        if !is_current_replica(pod, draft) {
             draft.plan.graph.add(Action::ForceDelete(Existing::pod(pod)), &[]);
         }
     }
 }
 
-/// Whether `pod` has the template that its Deployment should have. Its replacement starts without waiting for it.
-fn is_current_replica(pod: &Pod, observed: &Observed, services: &[Replaced<'_>]) -> bool {
-    let mut own = services.iter().filter(|(service, _)| pod.service.as_ref() == Some(&service.name));
+/// Whether `pod` has the template that its Deployment should have and has. Its replacement starts without waiting for it.
+fn is_current_replica(pod: &Pod, draft: &DraftPlan<'_>) -> bool {
+    let DraftPlan { observed, target, .. } = *draft;
+    let mut own = target.services.iter().filter(|(service, _)| pod.service.as_ref() == Some(&service.name));
     pod.is_stable()
         && own.any(|(service, pinned)| {
             let mut deployments = observed.of_service(&service.name, |kind| kind == Kind::Deployment);
-            pod.template == pinned.id && deployments.any(|(_, live)| !live.deleting)
+            pod.template == pinned.id
+                && deployments.any(|(key, live)| !live.deleting && !draft.writes.contains_key(key))
         })
 }
 

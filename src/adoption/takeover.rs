@@ -13,7 +13,7 @@ use crate::{
         rejection::Rejection,
     },
     builder::{
-        Builder,
+        Builder, akash,
         imported::{ImportError, Imported},
         network_policy,
         object::Kind,
@@ -99,6 +99,12 @@ fn first_spec(imported: &Imported, observed: &Observed) -> TenancySpec {
         // With no namespace there is no pod, and nothing to keep.
         tightened: observed.namespace().is_none(),
         policy: policy.map(|live| at(&live.json(), &["spec"]).to_string()),
+        services: imported
+            .group
+            .services
+            .iter()
+            .map(|service| (service.name.clone(), akash::digest(service)))
+            .collect(),
     };
     TenancySpec {
         hosts: hostnames::accepted_by(&imported.group),

@@ -1,7 +1,7 @@
 //! The pod templates of services that were adopted from the Go provider.
 
 use crate::{
-    builder::{imported::Imported, names, object::Kind},
+    builder::{akash, imported::Imported, names, object::Kind},
     manifest::service::Service,
     observed::lease::Observed,
     record::{
@@ -31,15 +31,18 @@ pub(crate) fn template_as_found(
 /// The template that an adopted service still runs, if `service` makes the same pods. It is for a lease that has lost
 /// the revision which held that template.
 pub(crate) fn recover(observed: &Observed, service: &Service, settings: &Settings) -> Option<PinnedTemplate> {
-    if !observed.is_adopted() || !observed.workload(&service.name)?.template.as_ref()?.is_from_go_provider() {
+    let record = observed.readable_record()?;
+    let adopted = record.spec.adopted.as_ref()?;
+    if !observed.workload(&service.name)?.template.as_ref()?.is_from_go_provider() {
         return None;
     }
-    // A Manifest that we wrote may be ahead of the workload, until its revision is deployed.
-    let is_deployed =
-        observed.readable_record().is_some_and(|record| record.status.deployed == Some(record.spec.revision));
-    let (_, manifest) =
-        observed.of_kind(|kind| kind == Kind::Manifest).find(|(_, live)| !live.is_ours || is_deployed)?;
+    let (_, manifest) = observed.of_kind(|kind| kind == Kind::Manifest).next()?;
     let imported = Imported::read(&manifest.json()).ok()?;
     let found = imported.group.services.iter().find(|found| found.name == service.name)?;
-    fingerprint::has_same_pods(found, service).then(|| template_as_found(&imported, found, observed, settings))
+    // A Manifest that we wrote may be ahead of the workload, until its revision is deployed.
+    let describes_workload = !manifest.is_ours
+        || record.status.deployed == Some(record.spec.revision)
+        || adopted.services.get(&service.name) == Some(&akash::digest(found));
+    (describes_workload && fingerprint::has_same_pods(found, service))
+        .then(|| template_as_found(&imported, found, observed, settings))
 }

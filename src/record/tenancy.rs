@@ -207,6 +207,9 @@ pub(crate) struct Adopted {
     /// The spec of its base network policy as it was found, in JSON.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
+    /// A digest of each service as it was found, by which an unchanged one is known if every revision is lost.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub services: BTreeMap<ServiceName, String>,
 }
 
 /// A hostname that is held for the lease's owner for a while after the lease gave it up.

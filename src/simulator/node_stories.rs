@@ -180,3 +180,18 @@ fn an_edited_deployment_does_not_wait_for_its_pod_on_a_lost_node_while_its_repai
     ]);
     assert_eq!(serving(&world, WEB).len(), 1);
 }
+
+#[test]
+fn a_way_back_whose_room_was_sold_keeps_serving_and_goes_on_once_that_is_free() {
+    let adopted = Adopt(vec![(DB, Edit::AddVolume), (WEB, Edit::Replicas(2))]);
+    let smaller = Deploy(vec![
+        (WEB, Edit::Remove),
+        (WEB_API, Edit::Job(Hook::Provision, Job::Hang)),
+        (WEB, Edit::NewImage(Image::SlowToStart)),
+    ]);
+    let sold = [adopted, smaller, Settle, RivalDeploys(Lease::Stranger), Minutes(45)];
+    let waiting = play(&[&sold]);
+    assert_eq!((waiting.phase(), serving(&waiting, WEB).len()), ("Failed", 1));
+    assert!(waiting.message().contains("would have no node"), "{}", waiting.message());
+    assert_eq!(serving(&play(&[&sold, &[Close(Lease::Stranger), Minutes(5)]]), WEB).len(), 2);
+}

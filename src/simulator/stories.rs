@@ -471,3 +471,11 @@ fn a_canary_that_starts_beside_a_starting_stable_pod_gets_only_its_share() {
     let world = play(&[deploy(WEB, Edit::NewImage(Image::SlowToStart)), Settle, update, edit, Minutes(45)]);
     assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Failed", 0));
 }
+
+#[test]
+fn an_adopted_service_keeps_its_pods_when_all_revisions_are_lost_during_a_siblings_canary() {
+    let update = Deploy(vec![(WEB, Edit::Strategy(Strategy::TimedCanary)), (WEB, Edit::NewEnv)]);
+    let updating = [Adopt(vec![(DB, Edit::AddVolume)]), update, Settle];
+    let lost = [LoseRevision(0), LoseRevision(1), Settle, Deploy(Vec::new()), Minutes(15)];
+    assert_eq!(play(&[&updating[..], &lost].concat()).phase(), "Running");
+}

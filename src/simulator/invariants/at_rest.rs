@@ -98,7 +98,8 @@ impl Checker {
             require(!is_idle || !lease.is_under_way(), Invariant::ComesToRest, || {
                 format!("the lease is {}, and nothing will ever move it on", record.status.phase)
             })?;
-            if record.spec.state == DesiredState::Active && !lease.is_under_way() {
+            if record.spec.state == DesiredState::Active && !lease.is_under_way() && !lease.awaits_room_of_others(scene)
+            {
                 lease.check_objects()?;
                 if *namespace == self.main {
                     self.verdicts.check_failed_are_gone()?;
@@ -130,6 +131,14 @@ impl SettledLease<'_> {
     fn is_under_way(&self) -> bool {
         let has_canary = self.record.spec.state == DesiredState::Active && !self.record.status.rollouts.is_empty();
         has_canary || matches!(self.state(), LeaseState::Deploying | LeaseState::Closing)
+    }
+
+    /// Whether the way back from a failed update says that it waits for a node, beside other leases. They may have
+    /// been given the room that the update freed, and it notices only within a minute that they have left.
+    fn awaits_room_of_others(&self, scene: &Scene<'_>) -> bool {
+        self.state() == LeaseState::Failed
+            && summary::message(self.observed).contains("would have no node")
+            && scene.index.leases().len() > 1
     }
 
     fn check_isolation(&self) -> InvariantResult {

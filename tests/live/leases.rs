@@ -151,7 +151,8 @@ fn drift_is_repaired_and_other_managers_fields_stay() {
     daemon.deploy(&lease, &json!({"web": {"env": ["PAGE=hello"], "expose": [routed(&[]), forwarded(2222)]}})).ok();
     let pod = lease.pod("web");
     let port = SHARED.node_ports(&lease.namespace, "web")[0];
-    let expected = json!([{"host": "provider.test", "port": 8080, "externalPort": port, "protocol": "TCP"}]);
+    let expected =
+        json!([{"host": "provider.test", "port": 8080, "externalPort": port, "protocol": "TCP", "dnsName": ""}]);
     assert_eq!(daemon.status(&lease)["services"][0]["forwardedPorts"], expected);
 
     let deployment = lease.path("apps/v1 deployments/web");

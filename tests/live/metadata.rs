@@ -60,6 +60,7 @@ fn a_pods_first_request_tells_its_real_addresses() {
     let expected = json!({
         "service": "web", "pod": name_of(&pod), "ip": pod["status"]["podIP"], "rank": 0, "revision": 1,
         "uris": [host], "forwarded_ports": forwarded, "ips": [], "node": ask("self/node"), "zone": null, "canary": false,
+        "experiment": null,
     });
     assert_eq!((&first, lease.pod("web").1), (&expected, json!(0)));
     until("the told host and port answer", || {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Serialize;
 
-use super::ownership;
+use super::{ownership, state};
 use crate::{
     builder::{certificates::MAX_CERTIFICATES, object::Kind},
     lease::LeaseId,
@@ -90,17 +90,11 @@ fn address_records(host: &str, settings: &Settings) -> Vec<DnsRecord> {
     records.map(|(record_type, value)| DnsRecord { name: host.into(), record_type, value }).collect()
 }
 
-/// The stored state of `host`, which is the same on every replica.
-fn stored(host: &str, record: &LeaseRecord) -> DomainStatus {
-    let contested = record.spec.contested.iter().any(|contested| contested == host);
-    DomainStatus { contested, ..record.status.domains.get(host).copied().unwrap_or_default() }
-}
-
 /// Describes `host`, which the lease accepts. `None` if the provider checks no domain.
 pub(crate) fn describe(host: &str, observed: &Observed, settings: &Settings) -> Option<Domain> {
     settings.dns.resolver?;
     let record = observed.readable_record()?;
-    let status = stored(host, record);
+    let status = state::stored(host, record);
     let mut records = if status.dns == Pointing::Here { Vec::new() } else { address_records(host, settings) };
     if settings.dns.accepts_proof && status.ownership != Ownership::Proven {
         records.push(proof_record(host, &record.spec.lease));
@@ -125,7 +119,7 @@ pub(crate) fn describe(host: &str, observed: &Observed, settings: &Settings) -> 
 
 /// What keeps `host` from working, as far as the lease's record tells.
 pub(crate) fn fault(host: &str, record: &LeaseRecord, settings: &Settings) -> Option<DomainFault> {
-    fault_in(stored(host, record), host, &record.spec.lease, settings)
+    fault_in(state::stored(host, record), host, &record.spec.lease, settings)
 }
 
 fn fault_in(status: DomainStatus, host: &str, lease: &LeaseId, settings: &Settings) -> Option<DomainFault> {

@@ -36,11 +36,17 @@ pub(crate) fn checked_hosts<'a>(observed: &'a Observed, record: &'a LeaseRecord,
     hosts
 }
 
+/// The stored state of `host`, which is the same on every replica.
+pub(super) fn stored(host: &str, record: &LeaseRecord) -> DomainStatus {
+    let contested = record.spec.contested.iter().any(|contested| contested == host);
+    DomainStatus { contested, ..record.status.domains.get(host).copied().unwrap_or_default() }
+}
+
 /// What is known of `host`: the latest findings, and for the rest what is stored.
 pub(crate) fn of(host: &str, observed: &Observed, record: &LeaseRecord) -> DomainStatus {
     let found = observed.domain_findings.get(host).copied().unwrap_or_default();
-    let stored = record.status.domains.get(host).copied().unwrap_or_default();
-    DomainStatus { contested: record.spec.contested.iter().any(|contested| contested == host), ..found.or(stored) }
+    let stored = stored(host, record);
+    DomainStatus { contested: stored.contested, ..found.or(stored) }
 }
 
 /// The states to store in the lease's status.

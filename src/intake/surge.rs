@@ -330,28 +330,28 @@ mod tests {
     }
 
     /// The extra pods that an update of `count` replicas, of one CPU each, gets for these `steps` on a node with `cpus`.
-    fn for_steps(count: u32, steps: &str, cpus: u32, surge: &str) -> Result<u32, String> {
+    fn for_steps(count: u32, steps: &str, cpus: u32, surge: &str) -> Result<u32, Rejection> {
         let policy = format!("LEASEHOLD_POLICY={{canary: [{steps}]}}");
         let services = |image: &str| json!({"web": {"image": image, "count": count, "env": [policy]}});
         let change = admitted(World::new(&[("surge-allowance", surge)]), &services("old"), &services("new"), cpus);
-        Ok(change.map_err(|refusal| refusal.to_string())?.spec.revisions[1].allowance.extra_pods(&"web".into()))
+        Ok(change?.spec.revisions[1].allowance.extra_pods(&"web".into()))
     }
 
     #[test]
     fn an_experiment_gets_its_pods_or_its_update_is_refused() {
         let experiment = "{experiment: {duration: 1m}}";
         let after_half = format!("{{weight: 50}}, {experiment}");
-        assert_eq!(for_steps(2, experiment, 4, "100"), Ok(2));
-        assert_eq!(for_steps(1, experiment, 3, "200"), Ok(2));
-        assert_eq!(for_steps(2, &after_half, 5, "200"), Ok(3));
-        assert_eq!(for_steps(2, &format!("{{scale: 4}}, {experiment}"), 6, "200"), Ok(4));
+        assert_eq!(for_steps(2, experiment, 4, "100").unwrap(), 2);
+        assert_eq!(for_steps(1, experiment, 3, "200").unwrap(), 2);
+        assert_eq!(for_steps(2, &after_half, 5, "200").unwrap(), 3);
+        assert_eq!(for_steps(2, &format!("{{scale: 4}}, {experiment}"), 6, "200").unwrap(), 4);
         let refusals = [
             (for_steps(1, experiment, 9, "100"), "needs 2 extra pods, and this provider allows it 1"),
             (for_steps(2, &after_half, 9, "100"), "needs 3 extra pods, and this provider allows it 2"),
             (for_steps(2, experiment, 3, "100"), "the experiment of `web` need pods beside the running ones"),
         ];
         for (result, cause) in refusals {
-            assert!(result.as_ref().is_err_and(|refusal| refusal.contains(cause)), "{result:?}");
+            assert!(result.as_ref().is_err_and(|refusal| refusal.to_string().contains(cause)), "{result:?}");
         }
     }
 

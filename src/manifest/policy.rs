@@ -359,7 +359,8 @@ impl Policy {
 
     /// Returns the metrics of every analysis, each with the kind of analysis that it is in.
     pub fn metrics_by_kind(&self) -> impl Iterator<Item = (AnalysisKind, &Metric)> {
-        let of_steps = self.steps().iter().flat_map(|step| step.metrics().iter().map(|metric| (step.kind(), metric)));
+        let of_steps =
+            self.steps().iter().flat_map(|step| step.metrics().iter().map(|metric| (step.analysis_kind(), metric)));
         let of_blue_green = self.blue_green.iter().flat_map(|update| update.before.iter().chain(&update.after));
         let in_background = self.background.iter().flat_map(|background| &background.analysis);
         of_steps
@@ -408,7 +409,8 @@ impl CanaryStep {
         if let Self::Experiment(experiment) = self { Some(experiment) } else { None }
     }
 
-    fn kind(&self) -> AnalysisKind {
+    /// Returns the kind of analysis that the step's metrics make up.
+    pub fn analysis_kind(&self) -> AnalysisKind {
         if self.experiment().is_some() { AnalysisKind::Experiment } else { AnalysisKind::Step }
     }
 }

@@ -38,10 +38,10 @@ impl CanaryStage {
 /// The stages of an experiment, in the order that they come. Its step has ended by the time that it drains.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) enum ExperimentStage {
-    /// Its pods are starting, and get no traffic.
+    /// The experiment's pods are starting, and get no traffic.
     Starting,
     Running,
-    /// Its traffic has been taken back, and the routers are given time to notice.
+    /// The experiment's traffic has been taken back, and the routers are given time to notice.
     Draining,
     Removing,
 }

@@ -25,7 +25,7 @@ pub(crate) struct Analysis<'a> {
     pub kind: AnalysisKind,
     pub metrics: &'a [Metric],
     pub tallies: &'a [MetricResults],
-    /// Its time is not up, so a metric with no `count` is measured again and again.
+    /// Whether the analysis has time left. While it has, a metric with no `count` is measured again and again.
     pub is_open: bool,
 }
 

@@ -137,7 +137,7 @@ mod tests {
     use super::*;
     use crate::{
         manifest::policy::{AnalysisKind, Policy},
-        rollout::analysis::{Analysis, AnalysisProgress},
+        rollout::analysis::{Analysis, AnalysisError, AnalysisProgress},
     };
 
     /// How a version answers: its usual milliseconds, and the percentage of its answers that are errors.
@@ -149,7 +149,7 @@ mod tests {
 
     /// Runs an experiment that has time for `rounds` measurements, and gives its verdict and how many it took. Each
     /// answer takes up to a third longer than usual, and one in twenty stalls.
-    fn run(metric: &Metric, versions: Sides<Version>, rounds: u32, seed: u64) -> (Result<(), String>, u32) {
+    fn run(metric: &Metric, versions: Sides<Version>, rounds: u32, seed: u64) -> (Result<(), AnalysisError>, u32) {
         let mut rng = Rng::with_seed(seed);
         let mut answer = |(millis, errors): Version| {
             let status = if rng.u32(0..100) < errors { StatusCode::BAD_GATEWAY } else { StatusCode::OK };
@@ -163,7 +163,7 @@ mod tests {
             let analysis =
                 Analysis { kind: AnalysisKind::Experiment, metrics, tallies: &tallies, is_open: taken < rounds };
             match analysis.verdict() {
-                Err(failure) => return (Err(failure.to_string()), taken),
+                Err(failure) => return (Err(failure), taken),
                 Ok(AnalysisProgress::Passed) if !analysis.is_open => return (Ok(()), taken),
                 Ok(_) => {}
             }
@@ -205,9 +205,10 @@ mod tests {
         let outcome = |baseline, candidate, rounds| run(&metric("{http: /}"), Sides { baseline, candidate }, rounds, 1);
         assert_eq!(outcome((40, 0), (40, 100), 50).1, 1);
         assert_eq!(outcome((40, 0), (400, 0), 50).1, 5);
-        assert_eq!(outcome((40, 0), (40, 0), 0), (Ok(()), 5));
+        assert!(matches!(outcome((40, 0), (40, 0), 0), (Ok(()), 5)));
         let no_baseline = "metric 1 of its experiment failed: the baseline never answered 2xx";
-        assert_eq!(outcome((40, 100), (40, 90), 50), (Err(no_baseline.into()), 5));
+        let (verdict, taken) = outcome((40, 100), (40, 90), 50);
+        assert_eq!((verdict.unwrap_err().to_string().as_str(), taken), (no_baseline, 5));
         let unasked = [Sides { baseline: Err(503), candidate: Ok(None) }];
         assert!(matches!(judge_checks(&unasked, &Metric::default()), MeasurementResult::Error(_)));
     }

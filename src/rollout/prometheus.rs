@@ -28,7 +28,7 @@ struct Series {
 struct Sample(Vec<Value>);
 
 impl Sample {
-    /// Its value, if that is a finite number.
+    /// The sample's value, if that is a finite number.
     fn value(&self) -> Option<f64> {
         self.0.get(1)?.as_str()?.parse().ok().filter(|value: &f64| value.is_finite())
     }

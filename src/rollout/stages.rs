@@ -114,7 +114,7 @@ impl CanaryStatus {
     pub fn step_analysis<'a>(&'a self, strategy: &'a Strategy, now: Timestamp) -> Analysis<'a> {
         let experiment = strategy.experiment(self.position.step);
         Analysis {
-            kind: if experiment.is_some() { AnalysisKind::Experiment } else { AnalysisKind::Step },
+            kind: strategy.analysis_kind(self.position.step),
             metrics: strategy.metrics(self.position.step),
             tallies: &self.metric_results,
             is_open: experiment

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::{
     builder::canary::TrafficShare,
     lease::dns::short_digest,
-    manifest::policy::{BackgroundAnalysis, BlueGreen, CanaryStep, Experiment, Metric, Pause, Policy},
+    manifest::policy::{AnalysisKind, BackgroundAnalysis, BlueGreen, CanaryStep, Experiment, Metric, Pause, Policy},
     steps::StepKind,
 };
 
@@ -79,6 +79,11 @@ impl Strategy {
     /// The metrics of the step at this index, which has none unless it is an analysis or an experiment.
     pub fn metrics(&self, step: u32) -> &[Metric] {
         self.steps.get(step as usize).map_or(&[], CanaryStep::metrics)
+    }
+
+    /// The kind of analysis that the metrics of the step at this index make up.
+    pub fn analysis_kind(&self, step: u32) -> AnalysisKind {
+        self.steps.get(step as usize).map_or(AnalysisKind::Step, CanaryStep::analysis_kind)
     }
 
     /// The step at this index, if it is an experiment.

@@ -178,7 +178,7 @@ fn experiment(canary: &Canary<'_>, stage: ExperimentStage, observed: &Observed) 
 /// The analysis of the latest step with metrics that the canary has reached.
 fn latest_analysis<'a>(Canary { status, strategy, .. }: &'a Canary<'_>) -> Analysis<'a> {
     let step = (0..=status.position.step).rfind(|step| !strategy.metrics(*step).is_empty()).unwrap_or(0);
-    let kind = if strategy.experiment(step).is_some() { AnalysisKind::Experiment } else { AnalysisKind::Step };
+    let kind = strategy.analysis_kind(step);
     Analysis { kind, metrics: strategy.metrics(step), tallies: &status.metric_results, is_open: false }
 }
 

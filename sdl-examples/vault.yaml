@@ -1,5 +1,5 @@
 # A service that logs in to Vault with its identity, and so has no secret in this file.
-# docs/pods.md has the commands that make Vault trust the provider.
+# docs/tenants/pods.md has the commands that make Vault trust the provider.
 version: "2.0"
 
 services:

@@ -1,7 +1,7 @@
 //! Every setting, once. The flags, the variables, the config file and `leasehold settings` all come from here.
 //!
 //! The [parent module](super) says how to add one. The help texts are shown by `--help` and repeated in
-//! `docs/settings.md`.
+//! `docs/operators/settings.md`.
 
 use std::time::Duration;
 

@@ -21,7 +21,7 @@ crate::tests! {
     an_older_backup_holds_a_newer_lease_until_it_is_deployed: Pods;
 }
 
-/// The kinds that `docs/backup.md` saves with kubectl, in its order.
+/// The kinds that `docs/operators/backup.md` saves with kubectl, in its order.
 const KINDS: &str =
     "tenancies,secrets,manifests,providerhosts,providerleasedips,tunings,markets,reservations,blocklists";
 

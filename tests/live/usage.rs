@@ -156,7 +156,7 @@ fn run_dashboard_and_alerts(prometheus: &Prometheus, busiest: &Lease) {
             }
         }
     }
-    let manual = fs::read_to_string("docs/operations.md").unwrap();
+    let manual = fs::read_to_string("docs/operators/operations.md").unwrap();
     let join = manual.split("```promql").nth(1).unwrap().split("```").next().unwrap();
     assert!(prometheus.query(join).iter().any(|one| one["metric"]["dseq"] == dseq), "{join}");
     let rules = prometheus.get("rules")["groups"][0]["rules"].take();

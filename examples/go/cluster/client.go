@@ -2,7 +2,7 @@
 // `leasehold serve`. A lease is "owner/dseq/gseq/oseq/provider", and an order is "owner/dseq/gseq/oseq".
 //
 // A method that streams returns an iterator. The call starts with the loop and ends with it, and an error is the last
-// item. docs/embedding.md says how each method differs from the Go provider's.
+// item. docs/developers/embedding.md says how each method differs from the Go provider's.
 package cluster
 
 import (

@@ -14,7 +14,7 @@ type Reason string
 
 func (r Reason) Error() string { return string(r) }
 
-// The reasons that docs/embedding.md explains. Later releases may add more.
+// The reasons that docs/developers/embedding.md explains. Later releases may add more.
 const (
 	ErrInvalid            Reason = "INVALID"
 	ErrVersionMismatch    Reason = "VERSION_MISMATCH"

@@ -38,7 +38,7 @@ fn identity(daemon: &Daemon, pod_token: &str, audience: &str) -> String {
 
 /// The commands of the tenants' guide that set Vault up, for this `issuer`.
 fn commands_of_the_guide(issuer: &str, certificate_file: &str) -> String {
-    let guide = fs::read_to_string("docs/pods.md").unwrap();
+    let guide = fs::read_to_string("docs/tenants/pods.md").unwrap();
     let block = guide.split("```").find(|block| block.contains("vault auth enable jwt")).unwrap();
     let trusted = format!("{issuer} oidc_discovery_ca_pem=@{certificate_file}");
     block.trim_start_matches("sh").replace("https://provider.example.com:8443", &trusted).replace("akash1…", OWNER)

@@ -1,4 +1,4 @@
-//! A program written against a release keeps working. See `docs/compatibility.md`.
+//! A program written against a release keeps working. See `docs/developers/compatibility.md`.
 //!
 //! `tests/releases` records what each release's own binary and source offered. The same code describes today's.
 

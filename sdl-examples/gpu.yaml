@@ -30,12 +30,12 @@ profiles:
         memory:
           size: 256Mi
         storage:
-          - size: 1Gi
           - name: shm
             size: 128Mi
             attributes:
               persistent: false
               class: ram
+          - size: 1Gi
         gpu:
           units: 1
           attributes:

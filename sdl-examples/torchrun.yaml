@@ -59,12 +59,12 @@ profiles:
                 - model: a100
             interconnect: []
         storage:
-          - size: 20Gi
           - name: shm
             size: 4Gi
             attributes:
               persistent: false
               class: ram
+          - size: 20Gi
   placement:
     fabric:
       attributes:

@@ -40,6 +40,10 @@ impl Notes {
         self.kept.len()
     }
 
+    pub fn error_count(&self) -> usize {
+        self.errors
+    }
+
     pub fn has_errors(&self) -> bool {
         self.errors > 0
     }

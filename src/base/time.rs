@@ -7,12 +7,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 const MAX_DURATION: Duration = Duration::from_hours(24 * 365);
 
-/// Why a text is not a duration. The fix is the same for both.
+/// Why a text is not a duration.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[error("write a duration of up to a year, such as 30s, 10m or 1h30m")]
 pub(crate) enum DurationError {
-    Malformed,
-    TooLong,
+    #[error("write a duration of up to a year, such as 30s, 10m or 1h30m")]
+    MalformedOrTooLong,
+    #[error("`M` is no unit; write minutes with `m`, as in 5m")]
+    CapitalM,
 }
 
 /// Adds a duration to a time, saturating at the latest time that there is.
@@ -38,8 +39,16 @@ pub(crate) fn ceil_to_stored_time(time: Timestamp) -> Time {
 
 /// Parses a duration of up to a year, such as `30s` or `1h30m`.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, DurationError> {
-    let duration = humantime::parse_duration(text).map_err(|_| DurationError::Malformed)?;
-    if duration <= MAX_DURATION { Ok(duration) } else { Err(DurationError::TooLong) }
+    if text.split(|character: char| !character.is_alphabetic()).any(|unit| unit == "M") {
+        return Err(DurationError::CapitalM);
+    }
+    parse_tenants_duration(text)
+}
+
+/// Parses as [`parse_duration`] does, and reads `M` as months. Running leases and their pods may have written that.
+pub(crate) fn parse_tenants_duration(text: &str) -> Result<Duration, DurationError> {
+    let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= MAX_DURATION);
+    duration.ok_or(DurationError::MalformedOrTooLong)
 }
 
 /// A duration in whole seconds, rounded up, as the operator API takes it.

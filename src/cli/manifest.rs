@@ -39,7 +39,7 @@ pub(super) struct ManifestArgs {
 impl ManifestArgs {
     pub fn run(self) -> Result<(), CliError> {
         let document = input::read_document(&self.file)?;
-        diagnostics::show(&input::display_name(&self.file), document.warnings());
+        diagnostics::show(&input::display_name(&self.file), &document.warnings_about_hash());
         let manifest = document.manifest();
         if self.hash {
             let version = manifest.version().to_string();

@@ -17,14 +17,22 @@ struct ReplicaLimit {
     range: RangeInclusive<u64>,
     /// The range as an SDL would write it.
     shown: &'static str,
+    /// Says what to write for an amount that has probably lost its unit.
+    mend_unit: fn(u64) -> Option<String>,
 }
 
-const REPLICA_CPU: ReplicaLimit = ReplicaLimit { what: "the CPU", range: 10..=384_000, shown: "0.01 to 384 units" };
+const REPLICA_CPU: ReplicaLimit =
+    ReplicaLimit { what: "the CPU", range: 10..=384_000, shown: "0.01 to 384 units", mend_unit: as_millicores };
 const REPLICA_MEMORY: ReplicaLimit =
-    ReplicaLimit { what: "the memory size", range: MIB..=2 * TIB, shown: "1Mi to 2Ti" };
-const REPLICA_GPUS: ReplicaLimit = ReplicaLimit { what: "the number of GPUs", range: 0..=24, shown: "at most 24" };
-const REPLICA_VOLUME: ReplicaLimit =
-    ReplicaLimit { what: "the storage size", range: 5 * MIB..=32 * TIB, shown: "5Mi to 32Ti" };
+    ReplicaLimit { what: "the memory size", range: MIB..=2 * TIB, shown: "1Mi to 2Ti", mend_unit: as_larger_unit };
+const REPLICA_GPUS: ReplicaLimit =
+    ReplicaLimit { what: "the number of GPUs", range: 0..=24, shown: "at most 24", mend_unit: |_| None };
+const REPLICA_VOLUME: ReplicaLimit = ReplicaLimit {
+    what: "the storage size",
+    range: 5 * MIB..=32 * TIB,
+    shown: "5Mi to 32Ti",
+    mend_unit: as_larger_unit,
+};
 
 /// What all of a group's replicas together may ask for of one resource.
 struct GroupLimit {
@@ -44,10 +52,29 @@ const GROUP_LIMITS: [GroupLimit; 3] = [
 impl ReplicaLimit {
     fn check(&self, amount: u64, part: ServicePart, notes: &mut ServiceNotes<'_>) {
         if !self.range.contains(&amount) {
-            let fix = format!("ask for {} per replica", self.shown);
+            let range = format!("ask for {} per replica", self.shown);
+            let fix = (self.mend_unit)(amount).map_or(range.clone(), |mended| format!("{mended}; otherwise {range}"));
             notes.error(part, format!("{} is outside the chain's limits", self.what), fix);
         }
     }
+}
+
+/// Reads a number of whole CPUs as the thousandths that Kubernetes often counts in.
+fn as_millicores(millicores: u64) -> Option<String> {
+    let written = u32::try_from(millicores / 1000).ok()?;
+    let is_likely = millicores.is_multiple_of(1000) && REPLICA_CPU.range.contains(&written.into());
+    is_likely
+        .then(|| format!("write `{written}m` or `{}` if you meant thousandths of a CPU", f64::from(written) / 1000.0))
+}
+
+/// Reads a few bytes as the GiB or MiB that their author has left the unit off.
+fn as_larger_unit(bytes: u64) -> Option<String> {
+    let unit = match bytes {
+        1..=127 => "Gi",
+        128..=65_536 => "Mi",
+        _ => return None,
+    };
+    Some(format!("write `{bytes}{unit}`, as a number alone is bytes"))
 }
 
 /// Notes what the chain would refuse in one replica's resources.

@@ -21,6 +21,9 @@ use crate::base::{
 /// The highest price that the chain takes, in the units of [`Price::amount`].
 const MAX_PRICE: u128 = 10_000_000 * Price::ONE;
 
+/// The most volumes that a replica may have for its order to get a bid, from us or from a Go provider.
+pub(crate) const MAX_VOLUMES_FOR_A_BID: usize = 4;
+
 /// The group specs of one deployment.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct GroupSpecs(pub(crate) Vec<GroupSpec>);

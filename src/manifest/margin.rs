@@ -45,7 +45,7 @@ impl TryFrom<Value> for Margin {
         } else if let Ok(amount) = text.parse() {
             checked(Some(amount)).map(Self::Amount)
         } else {
-            time::parse_duration(&text).map(Self::Time).map_err(|_| MarginError)
+            time::parse_tenants_duration(&text).map(Self::Time).map_err(|_| MarginError)
         }
     }
 }

@@ -7,9 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use super::{margin::Margin, metadata_files::MetadataFiles, service::Service};
+use super::{margin::Margin, metadata_files::MetadataFiles, policy_error::PolicyError, service::Service};
 use crate::base::{
-    diagnostic::{Diagnostic, printable},
     document,
     time::{self, DurationError},
 };
@@ -17,36 +16,6 @@ use crate::base::{
 /// The name of the env entry that holds a service's policy.
 pub(crate) const POLICY_VARIABLE: &str = "LEASEHOLD_POLICY";
 const MAX_POLICY_BYTES: usize = 8 << 10;
-
-/// Why a policy cannot be read. A policy is an env value, so this holds at most one word of it.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum PolicyError {
-    #[error("it is longer than {} KiB", .max_bytes / 1024)]
-    TooLong { max_bytes: usize },
-    /// It is not valid YAML or JSON.
-    #[error("{}", .0.message())]
-    Syntax(Box<Diagnostic>),
-    /// It has a key, a type or a word that does not belong where it stands.
-    #[error("{found}, expected{expected}")]
-    Unexpected { found: String, expected: String },
-    /// It breaks the schema in another way, such as by a missing key.
-    #[error("{cause}")]
-    Invalid { cause: String },
-}
-
-impl PolicyError {
-    /// Copies serde's message, with the part that quotes the tenant's text cut short. The error itself is not kept as a
-    /// source, since it quotes that text whole.
-    fn from_serde(error: &serde_json::Error) -> Self {
-        let message = error.to_string();
-        let (found, expected) = message.split_once(", expected").unwrap_or((&message, ""));
-        if expected.is_empty() {
-            Self::Invalid { cause: printable(found) }
-        } else {
-            Self::Unexpected { found: printable(found), expected: expected.into() }
-        }
-    }
-}
 
 /// A pause that is neither a duration nor `manual`.
 #[derive(Debug, thiserror::Error)]
@@ -254,7 +223,7 @@ impl TryFrom<String> for PolicyDuration {
     type Error = DurationError;
 
     fn try_from(text: String) -> Result<Self, DurationError> {
-        time::parse_duration(&text).map(Self)
+        time::parse_tenants_duration(&text).map(Self)
     }
 }
 
@@ -268,7 +237,7 @@ impl TryFrom<String> for Pause {
     type Error = PauseError;
 
     fn try_from(text: String) -> Result<Self, PauseError> {
-        if text == "manual" { Ok(Self(None)) } else { Ok(Self(Some(time::parse_duration(&text)?))) }
+        if text == "manual" { Ok(Self(None)) } else { Ok(Self(Some(time::parse_tenants_duration(&text)?))) }
     }
 }
 
@@ -319,15 +288,15 @@ impl Policy {
     /// Parses one line of YAML or JSON. Empty text and null give the default policy.
     pub fn parse(text: &str) -> Result<Self, PolicyError> {
         if text.len() > MAX_POLICY_BYTES {
-            return Err(PolicyError::TooLong { max_bytes: MAX_POLICY_BYTES });
+            return Err(PolicyError::too_long(MAX_POLICY_BYTES));
         }
         let tree = if text.trim().is_empty() {
             Value::Null
         } else {
-            document::parse_to_json(text).map_err(|error| PolicyError::Syntax(Box::new(error)))?
+            document::parse_to_json(text).map_err(|error| PolicyError::of_syntax(&error))?
         };
         let mapping = if tree.is_null() { json!({}) } else { tree };
-        serde_json::from_value(mapping).map_err(|error| PolicyError::from_serde(&error))
+        serde_path_to_error::deserialize(&mapping).map_err(|error| PolicyError::of_value(&error, &mapping))
     }
 
     /// Finds a service's own policy, with the index of its env entry. As for any variable, the last entry counts.
@@ -357,20 +326,31 @@ impl Policy {
         all.into_iter().filter_map(|(name, probe)| Some((name, probe.as_ref()?)))
     }
 
-    /// Returns the metrics of every analysis, each with the kind of analysis that it is in.
-    pub fn metrics_by_kind(&self) -> impl Iterator<Item = (AnalysisKind, &Metric)> {
-        let of_steps =
-            self.steps().iter().flat_map(|step| step.metrics().iter().map(|metric| (step.analysis_kind(), metric)));
-        let of_blue_green = self.blue_green.iter().flat_map(|update| update.before.iter().chain(&update.after));
-        let in_background = self.background.iter().flat_map(|background| &background.analysis);
-        of_steps
-            .chain(of_blue_green.map(|metric| (AnalysisKind::Step, metric)))
-            .chain(in_background.map(|metric| (AnalysisKind::Background, metric)))
+    /// Returns the metrics of every analysis, each with its path in the policy and the kind of analysis that it is in.
+    pub fn keyed_metrics(&self) -> Vec<(String, AnalysisKind, &Metric)> {
+        let mut lists = Vec::new();
+        for (index, step) in self.steps().iter().enumerate() {
+            let key = if step.experiment().is_some() { "experiment.analysis" } else { "analysis" };
+            lists.push((format!("canary[{index}].{key}"), step.analysis_kind(), step.metrics()));
+        }
+        if let Some(update) = &self.blue_green {
+            lists.push(("blueGreen.before".into(), AnalysisKind::Step, &update.before));
+            lists.push(("blueGreen.after".into(), AnalysisKind::Step, &update.after));
+        }
+        if let Some(background) = &self.background {
+            lists.push(("background.analysis".into(), AnalysisKind::Background, &background.analysis));
+        }
+        let keyed = lists.into_iter().flat_map(|(key, kind, metrics)| {
+            metrics.iter().enumerate().map(move |(index, metric)| (format!("{key}[{index}]"), kind, metric))
+        });
+        keyed.collect()
     }
 
     /// Returns the metrics of every analysis.
     pub fn metrics(&self) -> impl Iterator<Item = &Metric> {
-        self.metrics_by_kind().map(|(_, metric)| metric)
+        let of_blue_green = self.blue_green.iter().flat_map(|update| update.before.iter().chain(&update.after));
+        let in_background = self.background.iter().flat_map(|background| &background.analysis);
+        self.steps().iter().flat_map(CanaryStep::metrics).chain(of_blue_green).chain(in_background)
     }
 
     /// Returns the canary's experiments.
@@ -430,6 +410,15 @@ impl BackgroundAnalysis {
 }
 
 impl Metric {
+    /// Returns the key that says how it is measured.
+    pub fn key(&self) -> &'static str {
+        match (&self.job, &self.prometheus) {
+            (Some(_), _) => "job",
+            (None, Some(_)) => "prometheus",
+            (None, None) => "http",
+        }
+    }
+
     /// Returns the fewest measurements that give a verdict. One of them must have passed.
     pub fn count(&self) -> u32 {
         self.count.unwrap_or(self.failure_limit.saturating_add(1))

@@ -101,7 +101,12 @@ fn check_order(previous: &Service, service: &Service, notes: &mut ServiceNotes<'
 
 fn check_service(service: &Service, notes: &mut ServiceNotes<'_>) {
     if !dns::is_service_name(&service.name) {
-        let fix = "use lower-case letters, digits and `-`; start with a letter and do not end with `-`";
+        let mended = service.name.to_lowercase().replace(['_', '.', ' '], "-");
+        let fix = if dns::is_service_name(&mended) {
+            format!("write {} wherever the service is named", quote(&mended))
+        } else {
+            "use lower-case letters, digits and `-`; start with a letter and do not end with `-`".into()
+        };
         notes.error(ServicePart::Name, "the name is invalid", fix);
     }
     if service.image.trim().is_empty() {
@@ -160,13 +165,24 @@ fn check_exposes<'a>(service: &'a Service, taken: &mut HashSet<&'a str>, notes: 
         for (position, host) in expose.hosts().iter().enumerate() {
             let part = ServicePart::Host(index, position);
             if !dns::is_subdomain(host) {
-                let fix = "write a lower-case DNS name, with no scheme, port, path or wildcard";
-                notes.error(part, format!("{} is not a valid hostname", quote(host)), fix);
+                notes.error(part, format!("{} is not a valid hostname", quote(host)), fix_for_host(host));
             } else if !taken.insert(host) {
                 let fix = "accept a host once: on one port, with one `to` item, in one placement";
                 notes.error(part, format!("hostname {} is duplicated", quote(host)), fix);
             }
         }
+    }
+}
+
+/// Says how to write `host`, which is no DNS name.
+fn fix_for_host(host: &str) -> String {
+    const RULE: &str = "a lower-case DNS name, with no scheme, port, path or wildcard";
+    let without_scheme = host.split_once("://").map_or(host, |(_, rest)| rest);
+    let name = without_scheme.split([':', '/']).next().unwrap_or_default().trim().trim_end_matches('.').to_lowercase();
+    if dns::is_subdomain(&name) && !host.contains('@') {
+        format!("write {}: {RULE}", quote(&name))
+    } else {
+        format!("write {RULE}")
     }
 }
 

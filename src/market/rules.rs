@@ -17,14 +17,12 @@ use crate::{
     lease::Address,
     manifest::{
         decode,
-        group_spec::{GroupSpec, Requirements},
+        group_spec::{GroupSpec, MAX_VOLUMES_FOR_A_BID, Requirements},
         money::{Coin, Coins},
         resources::{Attribute, Resources},
     },
     settings::{market::MarketSettings, value::ShowValue},
 };
-
-const MAX_VOLUMES: usize = 4;
 
 /// What keeps the provider from bidding on anything.
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +52,7 @@ pub(crate) enum RuleError {
     NotSignedBy { auditor: String },
     #[error("none of its auditors has signed the attributes that it wants")]
     NotSignedByAny,
-    #[error("a unit has more than {MAX_VOLUMES} volumes")]
+    #[error("a unit has more than {MAX_VOLUMES_FOR_A_BID} volumes")]
     TooManyVolumes,
     #[error("the provider's record has no storage with {}", show_attributes(.all_of, " and "))]
     NoSuchStorage { all_of: Vec<Attribute> },
@@ -149,7 +147,7 @@ impl Rules<'_> {
 
     /// Checks that for each volume, one kind of storage in the provider's record has all the attributes that it wants.
     fn check_storage(&self, unit: &Resources) -> Result<(), RuleError> {
-        if unit.storage.len() > MAX_VOLUMES {
+        if unit.storage.len() > MAX_VOLUMES_FOR_A_BID {
             return Err(RuleError::TooManyVolumes);
         }
         let mut kinds = BTreeMap::<&str, Vec<Attribute>>::new();

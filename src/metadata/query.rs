@@ -6,7 +6,7 @@ use http::Uri;
 
 use super::{documents::PeerFilter, error::MetadataError, routes::Route};
 use crate::{
-    base::time::parse_duration,
+    base::time::parse_tenants_duration,
     manifest::metadata_files::{Until, is_audience},
     observed::pod::Pod,
     settings::value::boolean,
@@ -136,7 +136,7 @@ fn parse_kind(text: &str) -> Result<NoticeKind, MetadataError> {
 fn parse_wait(text: &str) -> Result<Duration, MetadataError> {
     let wait = match text.parse() {
         Ok(seconds) => Some(Duration::from_secs(seconds)),
-        Err(_) => parse_duration(text).ok(),
+        Err(_) => parse_tenants_duration(text).ok(),
     };
     wait.filter(|wait| *wait <= MAX_WAIT)
         .ok_or(MetadataError::BadRequest("`wait` is a duration of up to 10m, such as 30s"))

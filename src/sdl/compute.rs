@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use super::{gpu, quantity};
 use crate::{
     base::{
-        diagnostic::{ServicePart, quote},
+        diagnostic::{ServicePart, nearest, quote},
         document::reader::{DocumentReader, Field},
     },
     manifest::{
+        group_spec::MAX_VOLUMES_FOR_A_BID,
         resources::{Attribute, Memory, Resources, Units, Volume},
         source_map::{Places, note_place},
     },
@@ -18,6 +19,9 @@ use crate::{
 const UNREAD_SIZE: u64 = 1 << 30;
 /// Stands in for millicores that could not be read, likewise.
 const UNREAD_CPU: u64 = 1000;
+
+/// The storage classes that Akash's clients know.
+const CLASSES: [&str; 5] = ["beta1", "beta2", "beta3", "default", "ram"];
 
 /// The resources that each replica of a service gets.
 pub(super) struct ComputeProfile {
@@ -90,13 +94,43 @@ fn volumes(reader: &mut DocumentReader, field: Option<Field<'_>>, places: &mut P
             size: quantity::bytes(reader, size).unwrap_or(UNREAD_SIZE),
         });
     }
+    if volumes.len() > MAX_VOLUMES_FOR_A_BID {
+        let message =
+            format!("no provider bids on more than {MAX_VOLUMES_FOR_A_BID} volumes, the ephemeral one included");
+        reader.warn(field.span(), message, "use fewer; one volume can hold several directories");
+    }
+    if !volumes.is_empty() && !volumes.iter().any(Volume::is_ephemeral) {
+        let message = "there is no ephemeral volume, so a container has no disk of its own and no limit is set: \
+                       it is the first to be evicted when its node's disk fills";
+        reader.warn(field.span(), message, "add `- {name: scratch, size: 1Gi}` to the list of volumes");
+    }
     volumes
+}
+
+/// Warns of a storage class that Akash's providers do not offer.
+fn check_class(reader: &mut DocumentReader, field: Field<'_>) {
+    let Some(class) = field.scalar().filter(|class| !class.is_empty() && !CLASSES.contains(class)) else { return };
+    let meant = match class.to_lowercase().as_str() {
+        "hdd" => "beta1",
+        "ssd" => "beta2",
+        "tmpfs" | "memory" | "shm" => "ram",
+        _ => nearest(class, CLASSES).unwrap_or("beta3"),
+    };
+    let message = format!("{} is none of the storage classes that providers offer", quote(class));
+    let fix = format!(
+        "write `attributes: {{persistent: {}, class: {meant}}}`; the classes are beta1 (HDD), beta2 (SSD), beta3 (NVMe), default and ram",
+        meant != "ram"
+    );
+    reader.warn(field.span(), message, fix);
 }
 
 /// Reads a volume's `class` and `persistent` into the attributes that the TypeScript client would write.
 fn volume_attributes(reader: &mut DocumentReader, field: Field<'_>) -> Vec<Attribute> {
     let fields = reader.strict_fields(field, &["persistent", "class"]);
     let class = reader.text(fields.get("class"));
+    if let Some(field) = fields.get("class") {
+        check_class(reader, field);
+    }
     let written = reader.text(fields.get("persistent"));
     let persistent = reader.flag(fields.get("persistent"));
     let is_disk_class = matches!(class, Some("default" | "beta1" | "beta2" | "beta3"));
@@ -104,7 +138,7 @@ fn volume_attributes(reader: &mut DocumentReader, field: Field<'_>) -> Vec<Attri
         reader.error(
             field.span(),
             "a `ram` volume cannot be persistent",
-            "write `persistent: false`, or choose a disk class",
+            "write `attributes: {persistent: false, class: ram}`, or choose a disk class",
         );
     } else if !persistent && is_disk_class {
         reader.error(

@@ -86,7 +86,7 @@ impl<'a> GroupBuilder<'a> {
         let required = &mut self.spec.requirements.attributes;
         chain_limits::check_replica(&service.resources, notes);
         validate::check_mounts(&service, notes);
-        if is_first_version {
+        if is_first_version && !member.declared.has_unread_mounts {
             check_persistent_volumes_are_mounted(&service, notes);
         }
         require_tee(&service, required, notes);

@@ -140,11 +140,39 @@ fn http_options(reader: &mut DocumentReader, field: Option<Field<'_>>) -> HttpOp
         read_timeout: timeout(reader, fields.get("read_timeout")).unwrap_or(standard.read_timeout),
         send_timeout: timeout(reader, fields.get("send_timeout")).unwrap_or(standard.send_timeout),
     };
+    let connect_timeout = fields.get("proxy").and_then(|proxy| proxy.entries().get("connect_timeout"));
+    let timeouts = ["read_timeout", "send_timeout", "next_timeout"].map(|key| fields.get(key));
+    for timeout in timeouts.into_iter().chain([connect_timeout]).flatten() {
+        check_unit_of_timeout(reader, timeout);
+    }
+    if let Some(size) = fields.get("max_body_size")
+        && (1..=100).contains(&options.max_body_size)
+    {
+        let mebibytes = options.max_body_size;
+        let message = format!("`max_body_size` is in bytes, so a request of over {mebibytes} bytes is refused");
+        reader.warn(size.span(), message, format!("write `{}` for {mebibytes} MiB", mebibytes << 20));
+    }
     if let Some((cause, fix)) = options.next_cases_fault() {
         reader.error(fields.get("next_cases").unwrap_or(field).span(), cause, fix);
         options.next_cases.clear();
     }
     options
+}
+
+/// Warns of a timeout with no unit that was probably meant as seconds, as nginx takes it.
+fn check_unit_of_timeout(reader: &mut DocumentReader, field: Field<'_>) {
+    let Some(number) = field.scalar().and_then(whole_number) else { return };
+    // 1800 and 3600 are whole minutes as seconds, and nothing round as milliseconds.
+    let is_whole_minutes = number.is_multiple_of(60) && !number.is_multiple_of(500) && number <= 86_400;
+    if !(1..1000).contains(&number) && !is_whole_minutes {
+        return;
+    }
+    let fix = if matches!(field.key, "read_timeout" | "send_timeout") {
+        format!("write `{number}s` for seconds")
+    } else {
+        format!("write `{number}000` for {number} seconds")
+    };
+    reader.warn(field.span(), format!("`{}` is in milliseconds, so this is {number} ms", field.key), fix);
 }
 
 /// Reads `proxy` under the HTTP options. One that sets nothing counts as absent.

@@ -1,12 +1,10 @@
 //! Reads a compute profile's `gpu`.
 
+use super::gpu_model;
 use crate::{
-    base::{
-        diagnostic::quote,
-        document::{
-            reader::{DocumentReader, Field},
-            scalar::whole_number,
-        },
+    base::document::{
+        reader::{DocumentReader, Field},
+        scalar::whole_number,
     },
     manifest::resources::{Attribute, INTERCONNECT_KEY, Units},
 };
@@ -52,6 +50,7 @@ fn read_attributes(reader: &mut DocumentReader, field: Field<'_>) -> Vec<Attribu
     let amd = vendors.entry("amd");
     let nvidia = vendors.entry("nvidia");
     if let Some(vendor) = vendor
+        && vendors.is_readable()
         && amd.is_none()
         && nvidia.is_none()
     {
@@ -83,27 +82,8 @@ fn add_models(reader: &mut DocumentReader, vendor: Field<'_>, attributes: &mut V
         reader.warn(vendor.key_span(), "an empty list puts no vendor in the order", "remove `[]` to ask for any model");
     }
     for item in items {
-        attributes.push(attribute(&model(reader, item)));
+        attributes.push(attribute(&gpu_model::read(reader, item)));
     }
-}
-
-/// Reads one model into the end of its attribute's key: `MODEL[/ram/SIZE][/interface/KIND]`.
-fn model(reader: &mut DocumentReader, item: Field<'_>) -> String {
-    let fields = reader.fields(item, &["model", "ram", "interface"]);
-    let model = reader.text(fields.get("model"));
-    if model.is_none() {
-        reader.warn(item.span(), "this GPU has no `model`, so it asks for one called `undefined`", "name a model");
-    }
-    let mut key = model.unwrap_or("undefined").to_owned();
-    for name in ["ram", "interface"] {
-        let Some(field) = fields.get(name) else { continue };
-        let Some(value) = reader.text(field).filter(|value| !value.is_empty()) else { continue };
-        if name == "interface" && !matches!(value, "pcie" | "sxm") {
-            reader.error(field.span(), format!("unknown GPU interface {}", quote(value)), "write `pcie` or `sxm`");
-        }
-        key.extend(["/", name, "/", value]);
-    }
-    key
 }
 
 /// Reads `interconnect`, and returns the name of its group.

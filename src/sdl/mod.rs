@@ -1,14 +1,18 @@
 //! Reads a tenant's file: an SDL, or the manifest JSON made from one.
 //!
 //! The SDL (Stack Definition Language) is Akash's YAML format for a deployment. [`sections`] reads its top level, with
-//! [`service`], [`expose`], [`compute`], [`gpu`] and [`placement`] for the parts. [`resolve`] looks up the names that
+//! [`service`], [`expose`], [`compute`], [`gpu`], [`gpu_model`] and [`placement`] for the parts. [`resolve`] looks up the names that
 //! each `deployment` entry uses, and [`mod@derive`] joins the entries into groups. Where the two upstream clients
-//! differ, the bytes are the TypeScript client's.
+//! differ, the bytes are the TypeScript client's, and [`go_client`] says where the Go client's are others. [`hints`] has
+//! the fixes for a file of the wrong shape.
 
 mod compute;
 mod derive;
 mod expose;
+mod go_client;
 mod gpu;
+mod gpu_model;
+mod hints;
 mod placement;
 mod quantity;
 mod resolve;
@@ -110,6 +114,19 @@ impl Document {
         &self.warnings
     }
 
+    /// Returns the [warnings](Self::warnings), and one for each reason why the Go client gives an SDL another hash.
+    pub(crate) fn warnings_about_hash(&self) -> Vec<Diagnostic> {
+        let mut all = self.warnings.clone();
+        if self.group_specs.is_some() {
+            // Few callers ask, so the file is read again for them and not kept as a tree.
+            let reread = document::read(&self.source, |reader, root| {
+                go_client::differences(root, &sections::read(reader, root))
+            });
+            all.extend(reread.into_iter().flat_map(|(differences, _warnings)| differences));
+        }
+        position::place(&self.source, all)
+    }
+
     /// Returns the file as UTF-8.
     pub(crate) fn source(&self) -> &str {
         &self.source
@@ -133,6 +150,7 @@ fn interpret(reader: &mut DocumentReader, root: Field<'_>) -> FileContents {
     if root.is_list() {
         return interpret_manifest(reader, root);
     }
+    reader.hints = Some(&hints::SdlHints);
     let sections = sections::read(reader, root);
     let (manifest, specs, map) = derive::groups(reader, &sections);
     check(reader, &manifest, &map, sections.deployment_span);

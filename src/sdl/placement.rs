@@ -7,11 +7,17 @@ use crate::{
         diagnostic::{Span, quote},
         document::reader::{DocumentReader, Field},
     },
+    lease::Address,
     manifest::{
         group_spec::{self, Price, Requirements, SignedBy},
         resources::Attribute,
     },
 };
+
+/// The only denomination in which the chain takes a new deployment.
+const DENOMINATION: &str = "uact";
+pub(super) const DENOMINATION_FIX: &str =
+    "write `denom: uact` in every price; an amount is then in millionths of an ACT";
 
 /// Which providers may bid on a group, and the most that the tenant pays them.
 pub(super) struct PlacementProfile<'n> {
@@ -61,17 +67,29 @@ fn attribute(reader: &mut DocumentReader, entry: Field<'_>) -> Attribute {
 }
 
 fn auditors(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Vec<String> {
-    reader.texts(field).into_iter().map(|(address, _)| address.into()).collect()
+    let auditors = reader.texts(field);
+    for (_, span) in auditors.iter().filter(|(address, _)| address.parse::<Address>().is_err()) {
+        let fix = "copy the auditor's whole address, which starts with `akash1`, or remove it";
+        reader.warn(*span, "this is no account's address, so it has signed for no provider", fix);
+    }
+    auditors.into_iter().map(|(address, _)| address.into()).collect()
 }
 
+/// Reads a price. Only a new deployment needs [`DENOMINATION`], so a file in another still updates an old one.
 fn price(reader: &mut DocumentReader, field: Field<'_>) -> Price {
     let price = group_spec::price(reader, field);
-    if !matches!(price.denom.as_str(), "uakt" | "uact" | "") && !price.denom.starts_with("ibc/") {
-        reader.warn(
-            field.key_span(),
-            format!("unknown denomination {}", quote(&price.denom)),
-            "write `uact` or `uakt`",
-        );
+    if let Some(denom) = field.entries().get("denom")
+        && denom.scalar().is_some_and(|denom| denom != DENOMINATION)
+    {
+        let message =
+            format!("the chain takes a new deployment only in `{DENOMINATION}`, not in {}", quote(&price.denom));
+        reader.warn(denom.span(), message, DENOMINATION_FIX);
+    }
+    if let Some(amount) = field.entries().get("amount")
+        && amount.scalar().is_some_and(|amount| amount.parse() == Ok(0.0))
+    {
+        let fix = "write the most that you pay for a block, such as `1000`";
+        reader.warn(amount.span(), "no provider can bid on a price of 0", fix);
     }
     price
 }

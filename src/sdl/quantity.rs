@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Splits a quantity into its number and the letters after it.
-fn split(text: &str) -> (&str, &str) {
+pub(super) fn split(text: &str) -> (&str, &str) {
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     (number, text.strip_prefix(number).unwrap_or_default())
 }
@@ -37,7 +37,21 @@ pub(super) fn millicores(reader: &mut DocumentReader, field: Option<Field<'_>>) 
     amount
 }
 
-/// Reads a size. A suffix's first letter picks the power, and only a following lone `i` makes its base 1024.
+/// Returns the power of 1000 or 1024 that a lower-case suffix's first letter stands for.
+fn power_of(letter: &str) -> Option<u32> {
+    (1..).zip(["k", "m", "g", "t", "p", "e"]).find(|(_, known)| *known == letter).map(|(power, _)| power)
+}
+
+/// Returns the bytes in one of a size's `suffix`. Its first letter picks the power, and only a following lone `i` makes
+/// the base 1024.
+pub(super) fn unit_bytes(suffix: &str) -> u128 {
+    let suffix = suffix.to_ascii_lowercase();
+    let (letter, rest) = suffix.split_at_checked(1).unwrap_or_default();
+    let base: u128 = if rest == "i" { 1024 } else { 1000 };
+    base.pow(power_of(letter).unwrap_or(0))
+}
+
+/// Reads a size in bytes.
 pub(super) fn bytes(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Option<u64> {
     let field = field?;
     let text = reader.text(field)?;
@@ -45,9 +59,7 @@ pub(super) fn bytes(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Op
     let (number, suffix) = split(text);
     let suffix = suffix.to_ascii_lowercase();
     let (prefix, rest) = suffix.split_at_checked(1).unwrap_or_default();
-    let power = (1..).zip(["k", "m", "g", "t", "p", "e"]).find(|(_, letter)| *letter == prefix).map(|(power, _)| power);
-    let base: u128 = if rest == "i" { 1024 } else { 1000 };
-    let Some(size) = scale(number, base.pow(power.unwrap_or(0))) else {
+    let Some(size) = scale(number, unit_bytes(&suffix)) else {
         reader.error(
             span,
             format!("{} is not a size", quote(text)),
@@ -55,7 +67,7 @@ pub(super) fn bytes(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Op
         );
         return None;
     };
-    match power {
+    match power_of(prefix) {
         Some(power) if !matches!(rest, "" | "i" | "b") => reader.warn(
             span,
             format!("{} is read as {number} × 10^{} bytes, not in powers of 1024", quote(text), power * 3),

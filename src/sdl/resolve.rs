@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::{
     compute::ComputeProfile,
-    placement::{PlacementProfile, ProfilePrice},
+    placement::{DENOMINATION_FIX, PlacementProfile, ProfilePrice},
     sections::{DeploymentEntry, Reference, Sections, refuse_as_too_large},
     service::DeclaredService,
 };
 use crate::{
     base::{
-        diagnostic::quote,
+        diagnostic::{printable, quote},
         document::{MAX_EXPANSION_BYTES, reader::DocumentReader},
     },
     manifest::{MAX_SERVICES, validate},
@@ -103,7 +103,8 @@ fn look_up_price<'a>(
     if found.is_none() {
         let profile = quote(entry.profile.name);
         let placement = quote(entry.placement.name);
-        let fix = format!("add {profile}, with a `denom` and an `amount`, under the placement's `pricing`");
+        let price = format!("{}: {{denom: uact, amount: 1000}}", printable(entry.profile.name));
+        let fix = format!("add `{price}` under the placement's `pricing`");
         reader.error(entry.profile.span, format!("placement {placement} has no pricing for profile {profile}"), fix);
     }
     found
@@ -132,7 +133,6 @@ fn check_denominations(reader: &mut DocumentReader, resolved: &[ResolvedEntry<'_
     let mut pricings = resolved.iter().map(|member| member.pricing).filter(|pricing| !pricing.price.denom.is_empty());
     let Some(first) = pricings.next() else { return };
     if let Some(other) = pricings.find(|pricing| pricing.price.denom != first.price.denom) {
-        let fix = format!("use {} throughout", quote(&first.price.denom));
-        reader.error(other.span, "the prices have different denominations", fix);
+        reader.error(other.span, "the prices have different denominations", DENOMINATION_FIX);
     }
 }

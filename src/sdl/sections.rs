@@ -2,11 +2,13 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    ops::RangeInclusive,
     time::Duration,
 };
 
 use super::{
     compute::{self, ComputeProfile},
+    hints,
     placement::{self, PlacementProfile},
     service::{self, DeclaredService},
 };
@@ -20,6 +22,9 @@ use crate::{
     },
     manifest::MAX_REPLICAS,
 };
+
+/// The reclamation windows that the market module's default parameters allow.
+const USUAL_RECLAMATION_WINDOWS: RangeInclusive<Duration> = Duration::from_hours(1)..=Duration::from_hours(720);
 
 /// An SDL's definitions by name, and the `deployment` entries that combine them.
 #[derive(Default)]
@@ -67,6 +72,11 @@ pub(super) fn read<'n>(reader: &mut DocumentReader, root: Field<'n>) -> Sections
         reader.error(root.span(), "the file is empty", "give an SDL or a manifest");
         return Sections::default();
     }
+    if root.entries().get("apiVersion").is_some() && root.entries().get("kind").is_some() {
+        let fix = "write an SDL, in which each container is a service; `sdl-examples/web.yaml` is one to start from";
+        reader.error(root.span(), "this is a Kubernetes object, not an SDL", fix);
+        return Sections::default();
+    }
     let top = reader.strict_fields(root, &KEYS);
     let version = reader.require(top, "version");
     let services = reader.require(top, "services");
@@ -76,7 +86,7 @@ pub(super) fn read<'n>(reader: &mut DocumentReader, root: Field<'n>) -> Sections
     let compute = reader.require(profiles, "compute");
     let placements = reader.require(profiles, "placement");
 
-    let deployments = deployment_entries(reader, deployment);
+    let deployments = deployment_entries(reader, deployment, placements.and_then(hints::first_name));
     let used_profiles: HashSet<&str> = deployments.iter().map(|entry| entry.profile.name).collect();
     let is_unused = |profile: &str| !used_profiles.is_empty() && !used_profiles.contains(profile);
     let is_usable = |section: Option<Field<'_>>| section.is_some_and(|field| !field.is_list());
@@ -90,7 +100,8 @@ pub(super) fn read<'n>(reader: &mut DocumentReader, root: Field<'n>) -> Sections
         placements: by_name(reader, placements, |reader, field| placement::read(reader, field, is_unused)),
         deployments,
         deployment_span: deployment.unwrap_or(root).span(),
-        complete: [services, compute, placements, deployment].into_iter().all(is_usable),
+        complete: [services, compute, placements, deployment].into_iter().all(is_usable)
+            && !deployment.is_some_and(|field| field.entries().iter().any(lacks_placement)),
         min_window: None,
     };
     check_endpoints(reader, top.get("endpoints"), &sections);
@@ -154,10 +165,27 @@ fn is_first_version(reader: &mut DocumentReader, field: Option<Field<'_>>) -> bo
     false
 }
 
-/// Reads `deployment`, which maps each service to its placements.
-fn deployment_entries<'n>(reader: &mut DocumentReader, deployment: Option<Field<'n>>) -> Vec<DeploymentEntry<'n>> {
+/// Whether a service's entry under `deployment` has its `profile` or `count` where its placements should be.
+fn lacks_placement(service: Field<'_>) -> bool {
+    ["profile", "count"].into_iter().any(|key| service.entries().get(key).and_then(Field::scalar).is_some())
+}
+
+/// Reads `deployment`, which maps each service to its placements. `some_placement` is for the examples in fixes.
+fn deployment_entries<'n>(
+    reader: &mut DocumentReader,
+    deployment: Option<Field<'n>>,
+    some_placement: Option<&str>,
+) -> Vec<DeploymentEntry<'n>> {
     let mut entries = Vec::new();
     for service in reader.map(deployment).iter() {
+        if lacks_placement(service) {
+            let written = |key| service.entries().get(key).and_then(hints::word);
+            let count = written("count").and_then(|count| count.parse().ok()).unwrap_or(1);
+            let form = hints::deployment_of(service.key, some_placement, written("profile"), count);
+            let message = format!("a placement's name is missing between {} and its `profile`", quote(service.key));
+            reader.error(service.key_span(), message, format!("write `{form}`"));
+            continue;
+        }
         for placement in reader.map(service).iter() {
             if let Some(entry) = deployment_entry(reader, service, placement) {
                 entries.push(entry);
@@ -236,6 +264,9 @@ fn min_window(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Option<D
     let duration = humantime::parse_duration(text).ok().filter(|duration| has_go_units && !duration.is_zero());
     if duration.is_none() {
         reader.error(window.span(), "`min_window` must be a duration above 0", "write one such as `24h` or `1h30m`");
+    } else if duration.is_some_and(|duration| !USUAL_RECLAMATION_WINDOWS.contains(&duration)) {
+        let message = "the chain takes a `min_window` of 1h to 720h, unless its governance has changed that";
+        reader.warn(window.span(), message, "write one such as `24h`");
     }
     duration
 }

@@ -21,6 +21,8 @@ pub(super) struct DeclaredService<'n> {
     /// The service's exposes, in the manifest's order.
     pub targets: Vec<ExposeTarget>,
     pub places: Places,
+    /// Whether `params` has an error, after which a mount that seems to be missing may not be.
+    pub has_unread_mounts: bool,
 }
 
 impl DeclaredService<'_> {
@@ -40,8 +42,11 @@ pub(super) fn read<'n>(reader: &mut DocumentReader, field: Field<'n>) -> Declare
     for dependency in reader.list(fields.get("dependencies")) {
         reader.fields(dependency, &["service"]);
     }
+    let errors_before = reader.notes.error_count();
+    let params = fields.get("params").map(|field| params(reader, field, &mut places));
+    let has_unread_mounts = reader.notes.error_count() > errors_before;
     let service = Service {
-        params: fields.get("params").map(|field| params(reader, field, &mut places)),
+        params,
         args: placed_texts(reader, fields.get("args"), &mut places, ServicePart::Arg),
         command: placed_texts(reader, fields.get("command"), &mut places, ServicePart::Command),
         env: placed_texts(reader, fields.get("env"), &mut places, ServicePart::Env)
@@ -53,7 +58,7 @@ pub(super) fn read<'n>(reader: &mut DocumentReader, field: Field<'n>) -> Declare
         ..Service::default()
     };
     let targets = expose::read(reader, fields.get("expose"), &mut places);
-    DeclaredService { field, service, targets, places }
+    DeclaredService { field, service, targets, places, has_unread_mounts }
 }
 
 /// Reads a list of texts, and notes each one's place as the `part` with its index. An empty list counts as absent.

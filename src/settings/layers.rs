@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::{
-    conflicts,
+    chart_values, conflicts,
     error::{SettingError, SettingsError},
     model::Settings,
     table::{self, Definition},
@@ -108,7 +108,9 @@ fn read_file(reader: &mut DocumentReader, root: Field<'_>, path: &str) -> Vec<Gi
     for field in reader.map(root).iter().filter(|field| !field.is_null()) {
         if !table::is_known(field.key) {
             let message = format!("unknown setting {}", quote(field.key));
-            reader.error(field.key_span(), message, table::fix_for_unknown(field.key));
+            let fix = chart_values::fix_for(field.key).unwrap_or_else(|| table::fix_for_unknown(field.key));
+            reader.error(field.key_span(), message, fix);
+            continue;
         }
         let items = if field.is_list() { reader.list(field) } else { vec![field] };
         let texts: Vec<&str> = items.into_iter().filter_map(|item| reader.text(item)).collect();

@@ -26,8 +26,9 @@
 //! 3. For a new kind of value, write a parser in [`value`] with a [`value_error::ValueError`] variant that says what to
 //!    write instead, and implement [`value::ShowValue`].
 //! 4. If it is valid only together with another setting, add a rule to [`conflicts`].
-//! 5. List it in `docs/settings.md` and in the chart's `values.schema.json`. Tests fail until it is in both.
+//! 5. List it in `docs/operators/settings.md` and in the chart's `values.schema.json`. Tests fail until it is in both.
 
+mod chart_values;
 pub(crate) mod commit;
 mod conflicts;
 pub(crate) mod dns;

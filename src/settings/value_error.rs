@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::commit::CommitLevelError;
 use crate::{
     base::time::{DurationError, show_duration},
-    manifest::{money::AmountError, policy::PolicyError},
+    manifest::{money::AmountError, policy_error::PolicyError},
 };
 
 /// A value that a setting does not take. Most variants are named for what was expected.

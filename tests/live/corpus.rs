@@ -23,6 +23,7 @@ crate::tests! {
     group_specs_equal_the_clients_and_match_their_manifests: Corpus;
     rejected_files_are_refused_with_their_cause: Corpus;
     disputed_files_are_accepted_unless_a_provider_would_refuse_them: Corpus;
+    a_hash_has_a_warning_exactly_where_the_go_client_makes_another: Corpus;
     our_crds_have_every_field_of_the_published_ones: Corpus;
     an_api_server_accepts_the_objects_of_some_files: Corpus, BarePlane;
     an_api_server_accepts_the_objects_of_every_accepted_file: Corpus, ControlPlane, Alone, Full;
@@ -80,6 +81,23 @@ fn every_hash_matches_from_the_sdl_and_from_either_clients_manifest() {
         }
     }
     assert_eq!(from_go, 36);
+}
+
+fn a_hash_has_a_warning_exactly_where_the_go_client_makes_another() {
+    let mut differing = 0;
+    for case in cases("sdl", 249).into_iter().chain(cases("sdl-disputed", 82)) {
+        let reason = case.file("reason.txt").map(|reason| String::from_utf8(reason).unwrap()).unwrap_or_default();
+        if reason.contains("go: rejects") || case.parse("deploy.yaml").is_err() {
+            continue;
+        }
+        // Where only the Go client accepts the file, `version.txt` is its own.
+        let of_go = case.text(if case.file("go-version.txt").is_some() { "go-version.txt" } else { "version.txt" });
+        let outcome = run(leasehold().args(["manifest", "--hash"]).arg(case.directory.join("deploy.yaml")), "");
+        let differs = outcome.stdout.trim() != of_go.trim();
+        assert_eq!(outcome.stderr.contains("the Go client"), differs, "{}: {}", case.name, outcome.stderr);
+        differing += usize::from(differs);
+    }
+    assert!(differing > 36);
 }
 
 fn group_specs_equal_the_clients_and_match_their_manifests() {

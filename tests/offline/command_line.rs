@@ -1,37 +1,10 @@
 //! The binary, as a user runs it.
 
-use std::{
-    fs,
-    io::Write,
-    process::{Command, Stdio},
-};
+use std::{fs, process::Command};
 
 use serde_json::{Value, json};
 
-use crate::support::{assert_contains, global, sdl, yaml};
-
-/// How a command ended, and what it printed.
-struct Outcome {
-    code: i32,
-    stdout: String,
-    stderr: String,
-}
-
-/// Runs the binary with only these environment variables. `arguments` is split at whitespace.
-fn run(arguments: &str, variables: &[(&str, &str)], stdin: &str) -> Outcome {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_leasehold"));
-    command.args(arguments.split_whitespace()).env_clear().envs(variables.iter().copied());
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(stdin.as_bytes()).unwrap();
-    let output = child.wait_with_output().unwrap();
-    let stdout = String::from_utf8(output.stdout).unwrap();
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    Outcome { code: output.status.code().unwrap(), stdout, stderr }
-}
-
-fn json_of(arguments: &str, variables: &[(&str, &str)], stdin: &str) -> Value {
-    serde_json::from_str(&run(arguments, variables, stdin).stdout).unwrap()
-}
+use crate::support::{assert_contains, global, json_of, run, sdl, yaml};
 
 #[test]
 fn every_example_renders_as_in_its_snapshot_without_a_warning() {
@@ -51,6 +24,7 @@ fn every_example_renders_as_in_its_snapshot_without_a_warning() {
         );
         assert_eq!((outcome.code, outcome.stderr.as_str()), (0, ""), "{name}");
         insta::assert_snapshot!(name, outcome.stdout);
+        assert_eq!(run(&format!("manifest --hash {}", path.display()), &[], "").stderr, "", "{name}");
     }
 }
 
@@ -193,7 +167,7 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 #[test]
 fn every_setting_is_documented_and_its_shown_value_parses_back() {
     let settings = json_of("settings -o json", &[], "");
-    let page = fs::read_to_string("docs/settings.md").unwrap();
+    let page = fs::read_to_string("docs/operators/settings.md").unwrap();
     let pairs: Vec<_> = settings
         .as_array()
         .unwrap()
@@ -201,7 +175,7 @@ fn every_setting_is_documented_and_its_shown_value_parses_back() {
         .map(|setting| (setting["name"].as_str().unwrap(), setting["value"].as_str().unwrap()))
         .collect();
     for (name, _) in &pairs {
-        assert!(page.contains(&format!("`{name}`")), "{name} is not in docs/settings.md");
+        assert!(page.contains(&format!("`{name}`")), "{name} is not in docs/operators/settings.md");
     }
     assert_eq!(leasehold::Settings::from_pairs(pairs), Ok(leasehold::Settings::default()));
 }

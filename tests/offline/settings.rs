@@ -3,7 +3,7 @@
 use leasehold::Settings;
 use serde_json::{Value, json};
 
-use crate::support::{DOMAIN, assert_contains, build, global, refusal};
+use crate::support::{DOMAIN, assert_contains, build, global, refusal, run};
 
 /// The generated host of the service `web`.
 const GENERATED: &str = "7fcrm5778tbmd590gjbfcad0gk.ingress.test";
@@ -178,4 +178,21 @@ fn bad_settings_fail_together_and_by_name() {
     assert_contains(&error(&[("deployment-ingress-static-hosts", "true")]), "set deployment-ingress-domain");
     assert_contains(&error(&[("cpu-commit-level", "2"), ("overcommit-pct-cpu", "50")]), "disagree");
     assert!(Settings::from_pairs([("cpu-commit-level", "2"), ("overcommit-pct-cpu", "0")]).is_ok());
+}
+
+#[test]
+fn a_capital_m_is_no_unit_of_time() {
+    for value in ["5M", "1h30M", "5 M"] {
+        let refusal = Settings::from_pairs([("manifest-timeout", value)]).unwrap_err();
+        assert_contains(&refusal.to_string(), "write minutes with `m`");
+    }
+}
+
+#[test]
+fn a_go_charts_values_get_one_error_for_each_key_and_no_secret_is_shown() {
+    let values = "from: akash1a\ndomain: example.com\nkeysecret: hunter2\nattributes: [{key: a, value: b}]\nmonitor: {maxRetries: 1}\n\
+                  bidpricecpuscale: 1\nnode: http://node.example.com:26657\n";
+    let outcome = run("settings --config /dev/stdin", &[], values);
+    assert_eq!(outcome.code, 1);
+    insta::assert_snapshot!("go_chart_values", outcome.stderr);
 }

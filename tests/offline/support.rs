@@ -1,4 +1,9 @@
-//! Small SDLs, and their objects as JSON.
+//! Small SDLs, their objects as JSON, and the binary.
+
+use std::{
+    io::Write,
+    process::{Command, Stdio},
+};
 
 use leasehold::{Builder, Built, Document, LeaseId, Refusal, Settings};
 use serde_json::{Value, json};
@@ -152,6 +157,30 @@ impl Rendered {
     pub fn warnings(&self) -> String {
         self.0.warnings().iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
     }
+}
+
+/// How a command ended, and what it printed.
+pub struct Outcome {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Runs the binary with only these environment variables. `arguments` is split at whitespace.
+pub fn run(arguments: &str, variables: &[(&str, &str)], stdin: &str) -> Outcome {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_leasehold"));
+    command.args(arguments.split_whitespace()).env_clear().envs(variables.iter().copied());
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(stdin.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    Outcome { code: output.status.code().unwrap(), stdout, stderr }
+}
+
+/// Runs the binary as [`run`] does, and reads what it prints as JSON.
+pub fn json_of(arguments: &str, variables: &[(&str, &str)], stdin: &str) -> Value {
+    serde_json::from_str(&run(arguments, variables, stdin).stdout).unwrap()
 }
 
 #[track_caller]

@@ -9,21 +9,34 @@ use crate::base::diagnostic::{Span, quote};
 /// Keys under which nothing is ever quoted back.
 const SECRET_KEYS: [&str; 5] = ["env", "credentials", "password", "command", "args"];
 
+/// How many entries of a mapping are searched to word one diagnostic. Searching all for each would take quadratic time.
+const MAX_SEARCHED_ENTRIES: usize = 64;
+
+/// How a value stands in its parent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role<'n> {
+    /// It is under one of the format's own keys, or it is the whole file.
+    Keyed,
+    /// It is an item of a list.
+    Item,
+    /// It is under a name of the author's, in the mapping whose key is `section`.
+    Named { section: &'n str },
+}
+
 /// A value, with the key it stands under. A list's items share the list's key.
 #[derive(Clone, Copy)]
 pub(crate) struct Field<'n> {
     pub key: &'n str,
     key_span: Span,
     node: &'n TreeNode<'n>,
-    /// Whether it is an item of a list.
-    is_item: bool,
+    pub role: Role<'n>,
     /// Whether it stands under one of the [`SECRET_KEYS`], at any depth.
     secret: bool,
 }
 
 impl<'n> Field<'n> {
     pub(super) fn root(node: &'n TreeNode<'n>) -> Self {
-        Self { key: "", key_span: node.span.hidden(), node, is_item: false, secret: false }
+        Self { key: "", key_span: node.span.hidden(), node, role: Role::Keyed, secret: false }
     }
 
     /// Returns where the value is; for a list, a mapping or a null, where its key is.
@@ -48,8 +61,32 @@ impl<'n> Field<'n> {
         matches!(self.node.value, NodeValue::Null)
     }
 
+    pub fn is_mapping(self) -> bool {
+        matches!(self.node.value, NodeValue::Map(_))
+    }
+
     pub fn is_list(self) -> bool {
         matches!(self.node.value, NodeValue::List(_))
+    }
+
+    /// Returns the text of a scalar, quoted or not.
+    pub fn scalar(self) -> Option<&'n str> {
+        match &self.node.value {
+            NodeValue::Scalar { text, .. } => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Returns the entries of a mapping. Any other value has none, which is not noted as a fault.
+    pub fn entries(self) -> Fields<'n> {
+        let entries = if let NodeValue::Map(entries) = &self.node.value { &entries[..] } else { &[] };
+        Fields { owner: Some(self), entries, any_case: false, has_own_names: false }
+    }
+
+    /// Returns the items of a list. Any other value has none, which is not noted as a fault.
+    pub fn items(self) -> impl Iterator<Item = Self> {
+        let items = if let NodeValue::List(items) = &self.node.value { &items[..] } else { &[] };
+        items.iter().map(move |node| Self { key_span: node.span.hidden(), node, role: Role::Item, ..self })
     }
 
     /// Returns the text of a scalar that is written without quotes.
@@ -72,21 +109,17 @@ impl<'n> Field<'n> {
     }
 
     /// Makes the field of one of this mapping's entries.
-    fn child(self, entry: &'n MapEntry<'n>) -> Self {
+    fn child(self, entry: &'n MapEntry<'n>, is_own_name: bool) -> Self {
         let secret = self.secret || SECRET_KEYS.iter().any(|key| key.eq_ignore_ascii_case(&entry.key));
         let key_span = Span { secret: self.secret, ..entry.key_span };
-        Self { key: &entry.key, key_span, node: &entry.node, is_item: false, secret }
-    }
-
-    /// Makes the field of one of this list's items.
-    pub(super) fn item(self, node: &'n TreeNode<'n>) -> Self {
-        Self { key_span: node.span.hidden(), node, is_item: true, ..self }
+        let role = if is_own_name { Role::Named { section: self.key } } else { Role::Keyed };
+        Self { key: &entry.key, key_span, node: &entry.node, role, secret }
     }
 
     /// Returns what a message calls this field.
     pub(super) fn name(self) -> String {
         let name = if self.key.is_empty() { "the file".into() } else { quote(self.key) };
-        if self.is_item { format!("an item of {name}") } else { name }
+        if self.role == Role::Item { format!("an item of {name}") } else { name }
     }
 }
 
@@ -98,23 +131,38 @@ pub(crate) struct Fields<'n> {
     pub(super) entries: &'n [MapEntry<'n>],
     /// Whether keys match in any case.
     pub(super) any_case: bool,
+    /// Whether the keys are names of the author's, such as those of services.
+    pub(super) has_own_names: bool,
 }
 
 impl<'n> Fields<'n> {
     /// Returns every entry, null ones included.
     pub fn iter(self) -> impl DoubleEndedIterator<Item = Field<'n>> {
-        self.entries.iter().filter_map(move |entry| Some(self.owner?.child(entry)))
+        self.entries.iter().filter_map(move |entry| Some(self.owner?.child(entry, self.has_own_names)))
+    }
+
+    /// Whether the value that was read is a mapping or null. If not, its fault has been noted.
+    pub fn is_readable(self) -> bool {
+        self.owner.is_some()
     }
 
     /// Returns the value under `key`, null or not. Of repeated keys the last counts.
     pub fn entry(self, key: &str) -> Option<Field<'n>> {
         let entry = self.entries.iter().rfind(|entry| self.is_same_key(&entry.key, key))?;
-        Some(self.owner?.child(entry))
+        Some(self.owner?.child(entry, self.has_own_names))
     }
 
     /// Returns the value under `key`. Null counts as absent.
     pub fn get(self, key: &str) -> Option<Field<'n>> {
         self.entry(key).filter(|field| !field.is_null())
+    }
+
+    /// Returns the key of an entry under which `key` stands, where too deep an indentation has put it.
+    pub(super) fn sibling_with(self, key: &str) -> Option<&'n str> {
+        let mut last_few = self.iter().rev().take(MAX_SEARCHED_ENTRIES);
+        let holder = last_few
+            .find(|entry| entry.entries().iter().rev().take(MAX_SEARCHED_ENTRIES).any(|inner| inner.key == key))?;
+        (!holder.secret).then_some(holder.key)
     }
 
     pub(super) fn is_same_key(self, written: &str, key: &str) -> bool {
@@ -128,8 +176,6 @@ impl<'n> Fields<'n> {
     }
 
     fn has_unquoted_secret(self) -> bool {
-        // This is asked for each unknown key, so searching a large mapping would take quadratic time.
-        const MAX_SEARCHED_ENTRIES: usize = 64;
         self.entries.len() <= MAX_SEARCHED_ENTRIES
             && SECRET_KEYS.iter().any(|key| self.get(key).and_then(Field::bare).is_some())
     }

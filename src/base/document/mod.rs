@@ -2,10 +2,12 @@
 //!
 //! [`text`] decodes the bytes. [`yaml`] or [`json`] builds a [`tree`] within the [`limits`]. A [`reader`] takes typed
 //! values out of the tree while it collects every error, and [`position`] gives each error its line and column.
+//! [`pasted`] names the cause where copying from a chat window has spoilt the file.
 
 mod field;
 mod json;
 mod limits;
+mod pasted;
 pub(crate) mod position;
 pub(crate) mod reader;
 pub(crate) mod scalar;
@@ -47,8 +49,13 @@ fn read_within<T>(
     let mut reader = DocumentReader::default();
     let root = parse(text, budget, &mut reader.notes).map_err(|error| Refusal(position::place(text, vec![error])))?;
     let value = interpret(&mut reader, Field::root(&root));
-    let warnings = Refusal::unless_clean(position::place(text, reader.notes.into_vec()))?;
-    Ok((value, warnings))
+    match Refusal::unless_clean(position::place(text, reader.notes.into_vec())) {
+        Ok(warnings) => Ok((value, warnings)),
+        Err(refusal) => match pasted::explain_errors(text, refusal.diagnostics()) {
+            Some(cause) => Err(Refusal(position::place(text, vec![cause]))),
+            None => Err(refusal),
+        },
+    }
 }
 
 /// Parses a small document into plain JSON, and stops at its first error. The error quotes nothing of the text.

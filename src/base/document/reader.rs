@@ -5,8 +5,9 @@
 
 use std::ops::RangeInclusive;
 
-pub(crate) use super::field::{Field, Fields};
+pub(crate) use super::field::{Field, Fields, Role};
 use super::{
+    pasted,
     scalar::{whole_number, yaml_boolean},
     tree::NodeValue,
 };
@@ -15,18 +16,15 @@ use crate::base::{
     notes::Notes,
 };
 
-/// Docker Compose's keys, which people bring along, each with what the SDL has in its place.
-const COMPOSE_KEYS: [(&str, &str); 9] = [
-    ("environment", "env"),
-    ("cmd", "command"),
-    ("entrypoint", "command"),
-    ("ports", "expose"),
-    ("volumes", "params"),
-    ("depends_on", "dependencies"),
-    ("depends-on", "dependencies"),
-    ("protocol", "proto"),
-    ("replicas", "count"),
-];
+/// The fixes that only a file's format can give. Where one is `None`, the reader gives a general fix.
+pub(crate) trait Hints {
+    /// Shows how to write `field`, whose value has the wrong type.
+    fn for_wrong_type(&self, field: Field<'_>) -> Option<String>;
+    /// Shows how to add `key`, which the mapping `owner` lacks or has left empty.
+    fn for_missing_key(&self, owner: Field<'_>, key: &str) -> Option<String>;
+    /// Says what to do about `field`, whose key is none of the `known` ones of its mapping.
+    fn for_unknown_key(&self, field: Field<'_>, known: &[&str]) -> Option<String>;
+}
 
 /// Reads values out of one file's tree, and collects the errors and warnings about them.
 #[derive(Default)]
@@ -35,6 +33,7 @@ pub(crate) struct DocumentReader {
     pub notes: Notes,
     /// Whether keys match in any case, as they do for Go's JSON decoder.
     pub any_case: bool,
+    pub hints: Option<&'static dyn Hints>,
 }
 
 impl DocumentReader {
@@ -69,18 +68,27 @@ impl DocumentReader {
             NodeValue::List(_) => "a list",
             NodeValue::Map(_) => "a mapping",
         };
+        let fix = self.hints.and_then(|hints| hints.for_wrong_type(field)).unwrap_or_else(|| fix.into());
         self.error(field.key_span(), format!("{} must be {wanted}, but is {found}", field.name()), fix);
     }
 
     /// Reads a mapping whose keys are the author's own names.
     pub fn map<'n>(&mut self, field: impl Into<Option<Field<'n>>>) -> Fields<'n> {
-        let none = Fields { owner: None, entries: &[], any_case: self.any_case };
+        Fields { has_own_names: true, ..self.mapping(field) }
+    }
+
+    fn mapping<'n>(&mut self, field: impl Into<Option<Field<'n>>>) -> Fields<'n> {
+        let none = Fields { owner: None, entries: &[], any_case: self.any_case, has_own_names: false };
         let Some(field) = field.into() else { return none };
         match field.value() {
             NodeValue::Map(entries) => Fields { owner: Some(field), entries, ..none },
             NodeValue::Null => Fields { owner: Some(field), ..none },
             _ => {
-                self.mistyped(field, "a mapping", "write `key: value` lines under it, without `-`");
+                self.mistyped(
+                    field,
+                    "a mapping",
+                    if field.is_list() { "remove the `-` before its keys" } else { "write `key: value` lines" },
+                );
                 none
             }
         }
@@ -88,9 +96,9 @@ impl DocumentReader {
 
     /// Reads a mapping with `known` keys. Others are ignored, with a warning.
     pub fn fields<'n>(&mut self, field: impl Into<Option<Field<'n>>>, known: &[&str]) -> Fields<'n> {
-        let fields = self.map(field);
-        for UnknownKey { key, span, name } in unknown_keys(fields, known) {
-            let fix = self.fix_for_unknown_key(key, known);
+        let fields = self.mapping(field);
+        for UnknownKey { field, span, name } in unknown_keys(fields, known) {
+            let fix = self.fix_for_unknown_key(fields, field, known);
             self.warn(span, format!("unknown key {name} is ignored"), fix);
         }
         fields
@@ -98,18 +106,20 @@ impl DocumentReader {
 
     /// Reads a mapping with `known` keys. Any other is an error.
     pub fn strict_fields<'n>(&mut self, field: impl Into<Option<Field<'n>>>, known: &[&str]) -> Fields<'n> {
-        let fields = self.map(field);
-        for UnknownKey { key, span, name } in unknown_keys(fields, known) {
-            let fix = self.fix_for_unknown_key(key, known);
+        let fields = self.mapping(field);
+        for UnknownKey { field, span, name } in unknown_keys(fields, known) {
+            let fix = self.fix_for_unknown_key(fields, field, known);
             self.error(span, format!("unknown key {name} is not allowed here"), fix);
         }
         fields
     }
 
-    fn fix_for_unknown_key(&mut self, key: &str, known: &[&str]) -> String {
-        let from_compose = COMPOSE_KEYS.iter().find(|(compose, sdl)| *compose == key && known.contains(sdl));
-        match from_compose.map(|(_, sdl)| *sdl).or_else(|| self.notes.nearest(key, known.iter().copied())) {
-            Some("dependencies") => "did you mean `dependencies`? Neither orders the start: services must retry".into(),
+    fn fix_for_unknown_key(&mut self, mapping: Fields<'_>, unknown: Field<'_>, known: &[&str]) -> String {
+        if let Some(hint) = self.hints.and_then(|hints| hints.for_unknown_key(unknown, known)) {
+            return hint;
+        }
+        match self.notes.nearest(unknown.key, known.iter().copied()) {
+            Some(near) if mapping.entry(near).is_some() => format!("remove it; `{near}` is there already"),
             Some(near) => format!("did you mean `{near}`?"),
             None => format!("remove it or check its indentation; the keys here are {}", known.join(", ")),
         }
@@ -118,14 +128,22 @@ impl DocumentReader {
     /// Returns the value under `key`, and notes an error if it is missing or null.
     pub fn require<'n>(&mut self, fields: Fields<'n>, key: &str) -> Option<Field<'n>> {
         let owner = fields.owner?;
-        match fields.entry(key) {
-            Some(field) if !field.is_null() => return Some(field),
-            Some(field) => self.error(field.key_span(), format!("`{key}` is empty"), "give it a value"),
-            None => self.error(
-                owner.key_span(),
-                format!("{} is missing `{key}`", owner.name()),
-                format!("add `{key}`, or check its indentation"),
-            ),
+        let written = fields.entry(key);
+        if written.is_some_and(|field| !field.is_null()) {
+            return written;
+        }
+        let form = self.hints.and_then(|hints| hints.for_missing_key(owner, key));
+        if let Some(field) = written {
+            let fix = form.map_or_else(|| "give it a value".into(), |form| format!("write {form}"));
+            self.error(field.key_span(), format!("`{key}` is empty"), fix);
+        } else {
+            let fix = match fields.sibling_with(key) {
+                Some(holder) => {
+                    format!("move `{key}` to the left, in line with {}; it is indented under that", quote(holder))
+                }
+                None => format!("add {}, or check its indentation", form.unwrap_or_else(|| format!("`{key}`"))),
+            };
+            self.error(owner.key_span(), format!("{} is missing `{key}`", owner.name()), fix);
         }
         None
     }
@@ -134,9 +152,8 @@ impl DocumentReader {
     pub fn list<'n>(&mut self, field: impl Into<Option<Field<'n>>>) -> Vec<Field<'n>> {
         let Some(field) = field.into() else { return Vec::new() };
         match field.value() {
-            NodeValue::List(items) => return items.iter().map(|item| field.item(item)).collect(),
+            NodeValue::List(_) => return field.items().collect(),
             NodeValue::Null => {}
-            _ if field.key == "env" => self.mistyped(field, "a list", "write each variable as `- NAME=value`"),
             _ => self.mistyped(field, "a list", "start each item with `- `"),
         }
         Vec::new()
@@ -146,7 +163,12 @@ impl DocumentReader {
     pub fn text<'n>(&mut self, field: impl Into<Option<Field<'n>>>) -> Option<&'n str> {
         let field = field.into()?;
         match field.value() {
-            NodeValue::Scalar { text, .. } => return Some(text),
+            NodeValue::Scalar { text, quoted } => {
+                if !quoted && text.starts_with(pasted::OPENING_CURLY_QUOTES) {
+                    self.notes.push(pasted::curly_quotes_are_kept().at(field.span()));
+                }
+                return Some(text);
+            }
             NodeValue::Null => {}
             _ => self.mistyped(field, "text", "put the whole of it in quotes"),
         }
@@ -181,7 +203,12 @@ impl DocumentReader {
         let number = whole_number(text).filter(|number| range.contains(number));
         if number.is_none() {
             let message = format!("{} must be a whole number from {} to {}", field.name(), range.start(), range.end());
-            self.error(field.span(), message, "write one in that range");
+            let hint = if whole_number(text).is_none() {
+                self.hints.and_then(|hints| hints.for_wrong_type(field))
+            } else {
+                None
+            };
+            self.error(field.span(), message, hint.unwrap_or_else(|| "write one in that range".into()));
         }
         number
     }
@@ -199,7 +226,7 @@ impl DocumentReader {
 
 /// A key that does not belong in its mapping.
 struct UnknownKey<'n> {
-    key: &'n str,
+    field: Field<'n>,
     span: Span,
     /// The key in quotes, or a stand-in if it may be part of a secret.
     name: String,
@@ -210,7 +237,7 @@ fn unknown_keys<'n>(fields: Fields<'n>, known: &'n [&str]) -> impl Iterator<Item
     fields.iter().filter(is_unknown).map(move |field| {
         let secret = fields.is_key_secret(field);
         UnknownKey {
-            key: field.key,
+            field,
             span: Span { secret, ..field.key_span() },
             name: if secret { "(not shown)".into() } else { quote(field.key) },
         }

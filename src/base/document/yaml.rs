@@ -10,6 +10,7 @@ use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, ScanError, S
 
 use super::{
     limits::{MAX_NESTING_DEPTH, VALUE_WEIGHT},
+    pasted,
     tree::{MapEntry, NodeValue, TreeNode, WeightBudget, report_repeated_keys, too_deep},
 };
 use crate::base::{
@@ -62,12 +63,13 @@ impl<'a> YamlTreeBuilder<'a, '_> {
 
     /// Describes a syntax error, with a fix that is guessed from what its line holds.
     fn syntax_error(&self, error: &ScanError) -> Diagnostic {
+        if let Some(explained) = pasted::explain_syntax_error(self.text, error.marker().line()) {
+            return explained;
+        }
         let start = error.marker().byte_offset().unwrap_or(self.text.len());
         let line = self.text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
         let fix = if line.contains('\t') || error.info().contains(" tab") {
             "indent with spaces, not tabs"
-        } else if line.contains(['\u{a0}', '“', '”']) {
-            "replace the no-break spaces or curly quotes on this line with plain ones"
         } else {
             "check the indentation here and on the line above, and quote any text that holds `: ` or ` #` or starts with a symbol"
         };

@@ -43,6 +43,12 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
         check_string(&entry.0, part, notes);
         if expansion == EnvExpansion::All {
             check_expansion(&entry.0, part, &defined, notes);
+        } else {
+            check_unexpanded(&entry.0, part, &defined, notes);
+        }
+        if is_compose_variable(entry.value()) {
+            let message = "the value is a `${…}` placeholder, which nothing fills in";
+            notes.warn(part, message, "write the value itself, or run the file through `envsubst` first");
         }
         defined.insert(entry.name());
     }
@@ -54,10 +60,22 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
     let args = service.args().iter().enumerate().map(|(index, word)| (ServicePart::Arg(index), word));
     for (part, word) in command.chain(args) {
         check_string(word, part, notes);
-        if expansion != EnvExpansion::Nowhere {
+        if expansion == EnvExpansion::Nowhere {
+            check_unexpanded(word, part, &defined, notes);
+        } else {
             check_expansion(word, part, &defined, notes);
         }
     }
+    if service.command().first().is_some_and(|program| program.trim().contains(char::is_whitespace)) {
+        let message = "the first item of `command` has a space in it, and all of it is taken as the program's name";
+        let fix = "give each word an item, or write `command: [sh, -c, \"COMMAND LINE\"]`";
+        notes.warn(ServicePart::Command(0), message, fix);
+    }
+}
+
+/// Whether `value` is one variable as Docker Compose writes it, such as `${PASSWORD}` or `${PORT:-80}`.
+fn is_compose_variable(value: &str) -> bool {
+    value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).is_some_and(|inner| !inner.contains(['{', '}']))
 }
 
 /// Notes an error if `text` cannot be passed to a process.
@@ -74,30 +92,57 @@ fn check_string(text: &str, part: ServicePart, notes: &mut ServiceNotes<'_>) {
     }
 }
 
+/// What Kubernetes's expansion would change in a text.
+#[derive(Default)]
+struct Expansion<'a> {
+    has_double_dollar: bool,
+    /// The name in the first `$(NAME)` that it would replace.
+    first_replaced: Option<&'a str>,
+}
+
+impl<'a> Expansion<'a> {
+    fn of(text: &str, defined: &HashSet<&'a str>) -> Self {
+        let mut found = Self::default();
+        let mut rest = text;
+        while let Some((_, after_dollar)) = rest.split_once('$') {
+            rest = after_dollar;
+            if let Some(after_escape) = after_dollar.strip_prefix('$') {
+                found.has_double_dollar = true;
+                rest = after_escape;
+            } else if let Some(reference) = after_dollar.strip_prefix('(') {
+                let Some((name, after_reference)) = reference.split_once(')') else {
+                    found.has_double_dollar |= reference.contains("$$");
+                    break;
+                };
+                found.first_replaced = found.first_replaced.or(defined.get(name).copied());
+                rest = after_reference;
+            }
+        }
+        found
+    }
+
+    /// Returns the first reference that it would replace, as a message quotes it.
+    fn first_reference(&self) -> Option<String> {
+        self.first_replaced.map(|name| quote(&format!("$({name})")))
+    }
+}
+
 /// Warns if Kubernetes changes `text` when it expands it with the `defined` variables.
 fn check_expansion(text: &str, part: ServicePart, defined: &HashSet<&str>, notes: &mut ServiceNotes<'_>) {
-    let mut has_double_dollar = false;
-    let mut first_replaced = None;
-    let mut rest = text;
-    while let Some((_, after_dollar)) = rest.split_once('$') {
-        rest = after_dollar;
-        if let Some(after_escape) = after_dollar.strip_prefix('$') {
-            has_double_dollar = true;
-            rest = after_escape;
-        } else if let Some(reference) = after_dollar.strip_prefix('(') {
-            let Some((name, after_reference)) = reference.split_once(')') else {
-                has_double_dollar |= reference.contains("$$");
-                break;
-            };
-            first_replaced = first_replaced.or(defined.get(name));
-            rest = after_reference;
-        }
-    }
-    if has_double_dollar {
+    let expansion = Expansion::of(text, defined);
+    if expansion.has_double_dollar {
         notes.warn(part, "Kubernetes turns `$$` here into `$`", "if the program must see `$$`, write `$$$$`");
     }
-    if let Some(name) = first_replaced {
-        let message = format!("Kubernetes replaces {} here with that variable's value", quote(&format!("$({name})")));
+    if let Some(reference) = expansion.first_reference() {
+        let message = format!("Kubernetes replaces {reference} here with that variable's value");
         notes.warn(part, message, "if the program must see the text itself, double the `$`");
+    }
+}
+
+/// Warns if `text`, which reaches the program as it is typed, refers to one of the `defined` variables.
+fn check_unexpanded(text: &str, part: ServicePart, defined: &HashSet<&str>, notes: &mut ServiceNotes<'_>) {
+    if let Some(reference) = Expansion::of(text, defined).first_reference() {
+        let message = format!("{reference} stays as it is typed here, while Go providers fill it in");
+        notes.warn(part, message, "write that variable's value in its place");
     }
 }

@@ -4,6 +4,7 @@ mod env;
 pub(super) mod files;
 mod hardware;
 pub(super) mod hostnames;
+mod image;
 mod policy;
 pub(super) mod size;
 
@@ -31,9 +32,7 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
     if service.name.len() > dns::MAX_LABEL_CHARS {
         notes.error(ServicePart::Name, "the name is longer than the 63 characters of a DNS label", "shorten it");
     }
-    if service.image.trim().contains(char::is_whitespace) {
-        notes.warn(ServicePart::Image, "the image has a space in it, so it cannot be pulled", "write `NAME:TAG`");
-    }
+    image::check(&service.image, "its image", ServicePart::Image, notes);
     if service.registry_login().is_some() && names::registry_secret(&service.name) == builder.settings.pods.pull_secret
     {
         notes.error(
@@ -102,10 +101,12 @@ fn check_storage_class(volume: &Volume, part: ServicePart, notes: &mut ServiceNo
     if volume.is_ephemeral() {
         let message =
             format!("class {} is not honoured, as volume {} is not persistent", quote(class), quote(&volume.name));
-        notes.warn(part, message, "write `persistent: true`, or remove `class`");
+        let fix =
+            "write `attributes: {persistent: true, class: beta3}` for a disk, or `attributes: {class: ram}` for memory";
+        notes.warn(part, message, fix);
     } else if !dns::is_subdomain(class) || storage_class_label(class).is_none() {
         let message = format!("{} cannot be a storage class", quote(class));
-        notes.error(part, message, "write `beta1`, `beta2`, `beta3` or `default`");
+        notes.error(part, message, "write `attributes: {persistent: true, class: beta3}`, or beta1, beta2 or default");
     }
 }
 

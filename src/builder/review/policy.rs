@@ -4,7 +4,7 @@ use std::{fmt::Display, time::Duration};
 
 use http::uri::PathAndQuery;
 
-use super::files;
+use super::{files, image};
 use crate::{
     base::{
         diagnostic::{ServicePart, quote},
@@ -42,28 +42,28 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
     let part = ServicePart::Env(index);
     let policy = match parsed {
         Ok(policy) => policy,
-        Err(cause) => {
-            return notes.error(
-                part,
-                format!("{POLICY_VARIABLE} cannot be read: {cause}"),
-                "write one line of YAML or JSON, as `leasehold policy-schema` describes",
-            );
+        Err(error) => {
+            return notes.error(part, format!("{POLICY_VARIABLE} cannot be read: {}", error.cause), error.fix);
         }
     };
 
     let is_routed = service.exposes().iter().any(Expose::is_ingress);
     let is_confidential = builder.tee_of(service).is_some();
-    let mut review = PolicyReview { service, settings: builder.settings, is_routed, is_confidential, part, notes };
+    let mut review =
+        PolicyReview { service, settings: builder.settings, is_routed, is_confidential, part, key: None, notes };
     review.check_whole(&policy);
     for (name, probe) in policy.probes() {
-        review.check_probe(name, probe);
+        review.key = Some(name.into());
+        review.check_probe(probe);
     }
-    for (kind, metric) in policy.metrics_by_kind().take(MAX_METRICS) {
+    for (key, kind, metric) in policy.keyed_metrics().into_iter().take(MAX_METRICS) {
+        review.key = Some(key);
         review.check_metric(kind, metric);
         review.check_margins(kind, metric);
     }
     let mut canary_weight = 0;
-    for step in policy.steps().iter().take(MAX_STEPS) {
+    for (index, step) in policy.steps().iter().enumerate().take(MAX_STEPS) {
+        review.key = Some(format!("canary[{index}]"));
         review.check_step(step);
         match step {
             CanaryStep::Weight(weight) => canary_weight = *weight,
@@ -71,6 +71,7 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
             _ => {}
         }
     }
+    review.key = None;
     review.check_background(&policy);
 
     if let Some(wanted) = &policy.files {
@@ -79,6 +80,9 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
         }
     }
 
+    for job_image in policy.all_jobs().filter_map(|job| job.image.as_deref()) {
+        image::check(job_image, "a job's `image`", part, notes);
+    }
     let max_grace = builder.settings.policies.max_grace;
     if policy.grace.is_some_and(|grace| grace.0 > max_grace) {
         let message = format!("this provider gives a pod up to {} after SIGTERM", max_grace.show());
@@ -111,12 +115,15 @@ struct PolicyReview<'a, 'n> {
     is_confidential: bool,
     /// The env entry that holds the policy.
     part: ServicePart,
+    /// The path of the probe, metric or step that is being checked, such as `canary[0]`.
+    key: Option<String>,
     notes: &'a mut ServiceNotes<'n>,
 }
 
 impl PolicyReview<'_, '_> {
     fn error(&mut self, cause: impl Display, fix: impl Into<String>) {
-        self.notes.error(self.part, format!("{POLICY_VARIABLE}: {cause}"), fix);
+        let place = self.key.as_ref().map(|key| format!(" at `{key}`")).unwrap_or_default();
+        self.notes.error(self.part, format!("{POLICY_VARIABLE}{place}: {cause}"), fix);
     }
 
     /// Checks the rules that are about no single probe, metric or step.
@@ -152,23 +159,20 @@ impl PolicyReview<'_, '_> {
         if shortest_rollout(policy) > limits.max_rollout {
             self.error(
                 "its pauses and analyses take too long",
-                format!("keep them within {}", limits.max_rollout.show()),
+                format!("keep them within {}; `m` is minutes, and `M` months", limits.max_rollout.show()),
             );
         }
     }
 
-    fn check_probe(&mut self, name: &str, probe: &Probe) {
+    fn check_probe(&mut self, probe: &Probe) {
         if !is_exactly_one(&[probe.http.is_some(), probe.tcp.is_some(), probe.exec.is_some(), probe.grpc.is_some()]) {
-            self.error(format!("`{name}` does not say how to probe"), "give it one of http, tcp, exec and grpc");
+            self.error("it does not say how to probe", "give it one of http, tcp, exec and grpc");
         }
         let has_zero = [probe.tcp, probe.grpc, probe.failures].contains(&Some(0));
         let has_empty_command = probe.exec.as_ref().is_some_and(Vec::is_empty);
         let is_too_quick = probe.period.is_some_and(is_under_a_second) || probe.timeout.is_some_and(is_under_a_second);
         if has_zero || has_empty_command || is_too_quick {
-            self.error(
-                format!("`{name}` has a value that is empty or too small"),
-                "write ports and counts from 1, and times from 1s",
-            );
+            self.error("it has a value that is empty or too small", "write ports and counts from 1, and times from 1s");
         }
         self.check_request(probe.http.as_deref(), probe.port);
     }

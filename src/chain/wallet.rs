@@ -107,6 +107,33 @@ fn open_bcrypt(password: &str, salt: &[u8], sealed: &[u8]) -> Option<SecretBytes
     XSalsa20Poly1305::new_from_slice(&*key).ok()?.decrypt(nonce.into(), sealed).ok().map(SecretBytes::new)
 }
 
+/// A key as `akash keys export` writes it, still encrypted.
+pub(crate) struct ArmoredKey {
+    /// Decrypts `sealed` with a password and `salt`.
+    open: fn(&str, &[u8], &[u8]) -> Option<SecretBytes>,
+    salt: Vec<u8>,
+    sealed: Vec<u8>,
+}
+
+impl ArmoredKey {
+    /// Parses the text after the armor's first line.
+    pub fn parse(armored: &str) -> Result<Self, WalletError> {
+        let lines = || armored.lines().map(str::trim).take_while(|line| !line.starts_with("-----"));
+        let header = |name| lines().find_map(|line| Some(line.strip_prefix(name)?.trim())).ok_or(WalletError::Damaged);
+        // The line that starts with `=` is a checksum, and the cipher has a better one.
+        let body: String = lines().filter(|line| !line.contains(':') && !line.starts_with('=')).collect();
+        Ok(Self {
+            open: match header("kdf:")? {
+                "argon2" => open_argon2,
+                "bcrypt" => open_bcrypt,
+                _ => return Err(WalletError::Damaged),
+            },
+            salt: HEXUPPER_PERMISSIVE.decode(header("salt:")?.as_bytes()).map_err(|_| WalletError::Damaged)?,
+            sealed: BASE64.decode(body.as_bytes()).map_err(|_| WalletError::Damaged)?,
+        })
+    }
+}
+
 impl Wallet {
     /// Reads the key that the settings name, which must be that of `provider`.
     pub fn open(settings: &MarketSettings, provider: &Address) -> Result<Self, WalletError> {
@@ -149,18 +176,8 @@ impl Wallet {
 
     /// Opens an armored key. `armored` is the text after its first line.
     fn from_armor(armored: &str, password: &str) -> Result<Self, WalletError> {
-        let lines = || armored.lines().map(str::trim).take_while(|line| !line.starts_with("-----"));
-        let header = |name| lines().find_map(|line| Some(line.strip_prefix(name)?.trim())).ok_or(WalletError::Damaged);
-        // The line that starts with `=` is a checksum, and the cipher has a better one.
-        let body: String = lines().filter(|line| !line.contains(':') && !line.starts_with('=')).collect();
-        let sealed = BASE64.decode(body.as_bytes()).map_err(|_| WalletError::Damaged)?;
-        let salt = HEXUPPER_PERMISSIVE.decode(header("salt:")?.as_bytes()).map_err(|_| WalletError::Damaged)?;
-        let opened = match header("kdf:")? {
-            "argon2" => open_argon2(password, &salt, &sealed),
-            "bcrypt" => open_bcrypt(password, &salt, &sealed),
-            _ => return Err(WalletError::Damaged),
-        };
-        let opened = opened.ok_or(WalletError::WrongPassword)?;
+        let ArmoredKey { open, salt, sealed } = ArmoredKey::parse(armored)?;
+        let opened = open(password, &salt, &sealed).ok_or(WalletError::WrongPassword)?;
         let key = opened.strip_prefix(&KEY_PREFIX).ok_or(WalletError::Damaged)?;
         SigningKey::from_slice(key).map(Self).map_err(|_| WalletError::Damaged)
     }

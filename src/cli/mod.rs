@@ -24,7 +24,7 @@ mod completions;
 mod doctor;
 mod drain;
 mod examples;
-mod fleet;
+pub(crate) mod fleet;
 mod leases;
 mod manifest;
 mod market;

@@ -43,6 +43,14 @@ pub(crate) fn admits_unsigned(text: &str) -> bool {
     verifier.verify(text, 0).is_ok()
 }
 
+/// Reads `url` as a pod's question, and drops it.
+#[cfg(any(fuzzing, test))]
+pub(crate) fn read_question(url: &str) {
+    if let Ok(uri) = url.parse() {
+        drop(query::Question::parse(&uri, &crate::observed::pod::Pod::read(&serde_json::Value::Null)));
+    }
+}
+
 /// All that a lease's pods can be told about it, for a test that searches it.
 #[cfg(test)]
 pub(crate) fn all_documents(observed: &Observed, settings: &Settings) -> String {

@@ -47,7 +47,7 @@ type CompactNodePort = (u32, String, u32, u32);
 /// What a restored `Tenancy` needs of its status, and cannot learn from the cluster again.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(super) struct Checkpoint {
+pub(crate) struct Checkpoint {
     /// The uid of the `Tenancy` that it was written on. It is empty in the [`FIRST_CHECKPOINT`].
     pub uid: String,
     /// Set while the record is [`Provenance::Held`].

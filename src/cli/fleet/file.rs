@@ -46,14 +46,14 @@ enum CredentialFileError {
 }
 
 /// A fleet as its file describes it.
-pub(super) struct FleetFile {
+pub(crate) struct FleetFile {
     pub locations: Vec<ListedLocation>,
     /// The name of the location whose daemon stores and drives the releases.
     pub driver_name: String,
 }
 
 /// One location of the fleet file.
-pub(super) struct ListedLocation {
+pub(crate) struct ListedLocation {
     pub name: String,
     pub access: LocationAccess,
     /// The group of a document that runs here, if the file names one.

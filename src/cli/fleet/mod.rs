@@ -6,7 +6,7 @@
 mod capacity;
 pub(crate) mod command;
 mod driver;
-mod file;
+pub(crate) mod file;
 mod status;
 mod views;
 mod wait;

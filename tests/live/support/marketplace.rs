@@ -245,6 +245,18 @@ impl Marketplace {
         id
     }
 
+    /// Has the tenant put the hash of `sdl` on chain as its deployment's, and gives the manifest to send.
+    pub fn update(&self, id: &LeaseId, sdl: &str) -> String {
+        let document = Document::parse(sdl.as_bytes()).unwrap();
+        let update = json!({
+            "@type": "/akash.deployment.v1beta4.MsgUpdateDeployment",
+            "id": {"owner": id.owner().as_str(), "dseq": id.dseq().to_string()},
+            "hash": BASE64.encode(document.manifest().version().as_bytes()),
+        });
+        self.chain.send(TENANT_SEED, &[update]);
+        document.manifest().to_json()
+    }
+
     /// Has the tenant add `amount` uact to the deployment of a lease.
     pub fn deposit(&self, id: &LeaseId, amount: u64) {
         let deposit = json!({

@@ -12,7 +12,16 @@ env:
   REGISTRY: ${{ vars.REGISTRY || 'ghcr.io' }}
 
 jobs:
+  advisories:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: EmbarkStudios/cargo-deny-action@v2
+        with:
+          command: check advisories
+
   build:
+    needs: advisories
     strategy:
       matrix:
         include:

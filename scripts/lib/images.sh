@@ -12,7 +12,8 @@ publish_images() {
   build "$PRIVATE_REGISTRY" acme/app:1 '"Cmd": ["sh"]' add_marker private
   build "$PUBLIC_REGISTRY" library/redis:7 '"Cmd": ["redis-server"], "WorkingDir": "/data"' add_redis
   build "$PUBLIC_REGISTRY" alpine/socat:latest '"Entrypoint": ["socat"]' add_program socat
-  build "$PUBLIC_REGISTRY" "$SANDBOX_IMAGE" '"Cmd": ["sleep", "2147483647"]' true
+  # Like Kubernetes's own pause, it reaps the orphans of a pod that shares its process namespace.
+  build "$PUBLIC_REGISTRY" "$SANDBOX_IMAGE" '"Cmd": ["sh", "-c", "sleep 2147483647 & wait"]' true
   build "$PUBLIC_REGISTRY" leasehold/coredns:1 '"Entrypoint": ["coredns"]' add_program coredns
   build "$PUBLIC_REGISTRY" leasehold/traefik:1 '"Entrypoint": ["traefik"]' add_program traefik
   push_public_image leasehold/attestation-sidecar:1 add_attestation_sidecar

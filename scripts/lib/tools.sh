@@ -3,6 +3,7 @@
 # Installers run as conditions, where `set -e` is off, so they chain their steps.
 
 BUF_VERSION=1.66.0
+CARGO_DENY_VERSION=0.19
 EXTERNAL_DNS_VERSION=v0.21.0
 GATEWAY_API_VERSION=v1.5.1
 GRPCURL_MODULE=github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
@@ -82,6 +83,7 @@ from_conda() {
     kubelet | kube-proxy) package=kubernetes-node=$KUBERNETES_MINOR ;;
     kube-*) package=kubernetes-server=$KUBERNETES_MINOR ;;
     buf) package=buf=$BUF_VERSION ;;
+    cargo-deny) package=cargo-deny=$CARGO_DENY_VERSION ;;
     helm) package=kubernetes-helm ;;
     vault) package=vault=2.0 ;;
     traefik) package=traefik=3.7 ;; # Older ones know few ingress-nginx annotations.
@@ -179,6 +181,7 @@ install_base_tools() {
       die "cannot install $name (see $INSTALL_LOG): $(tail -n 1 "$INSTALL_LOG")." \
         "Put it on PATH (Kubernetes $KUBERNETES_MINOR), or install micromamba."
   done
+  provide jq from_conda from_apt || die "cannot install jq (see $INSTALL_LOG); put it on PATH"
   for name in grpcurl helm; do
     provide "$name" from_conda from_go ||
       die "cannot install $name (see $INSTALL_LOG); put it on PATH, or install micromamba or Go"

@@ -10,14 +10,18 @@ use crate::support::{
     cluster::{self, SHARED, block_on, name_of, uid_of},
     daemon::{Daemon, Lease},
     eventually,
+    local_chain::number,
+    marketplace::{Marketplace, PASSWORD, PLENTY},
+    metadata::HOST,
     plane::Plane,
-    process::{Outcome, cluster_script, kubectl, leasehold, run},
+    process::{Outcome, Running, cluster_script, kubectl, leasehold, run},
     sdl::sdl,
     unique, until,
 };
 
 crate::tests! {
     it_installs_serves_and_leaves_without_touching_a_tenant: Pods;
+    the_built_image_prices_with_a_script_and_reaps_what_that_leaves: Pods, LocalChain, Alone, Image;
     it_installs_where_a_daemon_outside_the_cluster_has_made_the_metadata_service: BarePlane;
     doctor_names_an_unlabelled_node_and_policies_that_are_not_enforced: Pods, Alone;
     the_plain_manifests_and_the_schema_follow_the_chart_and_the_settings: ControlPlane;
@@ -124,7 +128,7 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
     let refusal = patch_node(json!({"taints": [{"key": "a", "effect": "NoSchedule"}]})).unwrap_err();
     assert_contains(&refusal.to_string(), "may not change a node's taints");
     let daemons = SHARED.list(&format!("/api/v1/namespaces/{}/pods", release.0));
-    // Process 1 is the sandbox's, which in this cluster is a `sleep`.
+    // Process 1 is the sandbox's, which in this cluster is a shell that waits for a `sleep`.
     assert_contains(&SHARED.exec(&release.0, name_of(&daemons[0]), "cat /proc/1/cmdline").ok(), "sleep");
     assert_contains(&release.cli("drain node1 --plan", "").ok(), &format!("{}/1/1", lease.id.dseq()));
     only_the_attestation_sidecar_may_be_privileged_and_only_in_kata();
@@ -152,6 +156,76 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
     until("the daemon is gone", || SHARED.list(&format!("/api/v1/namespaces/{}/pods", release.0)).is_empty());
     assert_eq!((lease.pod("web"), record()), (tenant, Some(recorded)));
     lease.await_page("web", "served");
+}
+
+/// Prices an order by its millicores, with each of the image's tools. An order for 0.3 CPUs makes it hang, with children.
+const PRICE_SCRIPT: &str = r#"#!/bin/bash
+set -e
+millicores=$(jq '.resources[0].cpu')
+if ((millicores == 300)); then sleep 600 & sleep 600 & wait; fi
+curl --version >/tmp/curl
+bc <<<"$millicores / 4"
+"#;
+/// Prints a file of each process that has ended and was not reaped, and of each `sleep 600`.
+const LEFT_BEHIND: &str = r"grep -l ') Z ' /proc/[0-9]*/stat; grep -laP '^sleep\x00600' /proc/[0-9]*/cmdline; true";
+
+fn the_built_image_prices_with_a_script_and_reaps_what_that_leaves() {
+    let image = std::env::var("LEASEHOLD_IMAGE").unwrap();
+    let in_registry = format!("docker://{HOST}:15000/library/leasehold:built");
+    run(Command::new("buildah").args(["push", "--tls-verify=false", &image, &in_registry]), "").ok();
+    let market = Marketplace::open("");
+    // The chain is on the node's loopback, which pods do not reach.
+    let relay = [format!("TCP-LISTEN:11317,bind={HOST},fork,reuseaddr"), market.chain.rest.replace("http://", "TCP:")];
+    let _relay = Running(Command::new("socat").args(relay).spawn().unwrap());
+    let script = market.files.path().join("price.sh");
+    fs::write(&script, PRICE_SCRIPT).unwrap();
+
+    let [priced, hanging] =
+        [0.2, 0.3].map(|cpu| market.draft(&json!({"cpu": cpu, "env": ["PAGE=paid"]}), 1000, PLENTY));
+    let lease = Lease::with_id(priced.id.clone());
+    let release = Release(format!("services-{}", unique()));
+    kubectl(&["create", "namespace", &release.0], "").ok();
+    let wallet = format!("--from-file=key.txt=src/chain/fixtures/argon2.txt --namespace {}", release.0);
+    let mut create = Command::new("kubectl");
+    create.args(["create", "secret", "generic", "wallet", &format!("--from-literal=key-pass.txt={PASSWORD}")]);
+    with_cluster(create, &wallet, "").ok();
+    let settings = [
+        format!("provider={}", market.provider),
+        format!("chain-rest=http://{HOST}:11317"),
+        "deployment-ingress-domain=ingress.test".into(),
+        "bidding=on".into(),
+        "bid-price-script-process-timeout=2s".into(),
+    ];
+    let settings = settings.map(|setting| format!("settings.{setting}")).join(",");
+    let values = "image.tag=built,image.pullPolicy=Always,replicas=1,market.wallet.secret=wallet";
+    release.helm(
+        "install",
+        &format!("{CHART} --set {values},{settings} --set-file market.priceScript={}", script.display()),
+    );
+
+    market.place([&priced, &hanging]);
+    assert_eq!(number(&market.await_state("bid", &priced.id, "open")["bid"]["price"]["amount"]), 50);
+    market.accept(&priced.id);
+    release.cli(&format!("deploy - --lease {} --wait", priced.id), &priced.manifest).ok();
+    lease.await_page("web", "paid");
+
+    let explain = format!("market explain {}", hanging.id.dseq());
+    until("the script has been killed", || release.cli(&explain, "").stdout.contains("script"));
+    market.close([&hanging.id]);
+    let (daemon, _) = release.leader();
+    until("its children are killed and reaped", || SHARED.exec(&release.0, &daemon, LEFT_BEHIND).ok().is_empty());
+    the_images_own_entrypoint_reaps(&release.0);
+}
+
+/// Runs the image as `docker run` does, with no sandbox for process 1, and leaves an orphan in it.
+fn the_images_own_entrypoint_reaps(namespace: &str) {
+    let container = json!({"name": "alone", "image": "leasehold:built", "args": ["check", "-"], "stdin": true});
+    let metadata = json!({"name": "alone", "namespace": namespace});
+    SHARED
+        .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}}))
+        .unwrap();
+    let orphan = eventually("the pod runs", || SHARED.exec(namespace, "alone", "sleep 1 >/dev/null & echo $!").if_ok());
+    until("the orphan is reaped", || SHARED.exec(namespace, "alone", &format!("test ! -e /proc/{orphan}")).succeeded);
 }
 
 fn another_daemon_drives_it_as_a_location(release: &Release) {

@@ -65,8 +65,8 @@ impl Test {
 
     /// Finds why the test cannot run here, if it cannot.
     fn unmet_need(&self) -> Option<UnmetNeed> {
-        // A sweep and an old Kubernetes are a choice, and the corpus is not in the repository.
-        for optional in [Need::Full, Need::Resizing, Need::Corpus] {
+        // A sweep, a release build and an old Kubernetes are a choice, and the corpus is not in the repository.
+        for optional in [Need::Full, Need::Image, Need::Resizing, Need::Corpus] {
             if self.has(optional)
                 && let Some(reason) = optional.unmet()
             {

@@ -111,6 +111,8 @@ pub enum Need {
     LocalChain,
     /// The built Go example.
     GoExample,
+    /// The image of the Dockerfile, in buildah's store.
+    Image,
     /// No other test beside it, as the test disturbs the shared cluster or takes all the CPU.
     Alone,
     /// A turn alone at the end. The test stops the shared API server, after which DNS, Services and policies can lag
@@ -136,6 +138,7 @@ impl Need {
             Self::Node => (!fs::exists("examples/typescript/dist/main.js").unwrap())
                 .then(|| "install Node and npm, and run scripts/test".into()),
             Self::LocalChain => unset("LEASEHOLD_LOCALCHAIN", "install Go, and run scripts/test"),
+            Self::Image => unset("LEASEHOLD_IMAGE", "only `scripts/check-installs image` runs it"),
             Self::GoExample => unset("LEASEHOLD_GO_EXAMPLE", "install Go, and run scripts/test"),
             Self::Pods => Self::ControlPlane.unmet().or_else(|| {
                 let reason = fs::read_to_string(cluster::directory().join("no-node")).ok()?;

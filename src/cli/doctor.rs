@@ -142,6 +142,10 @@ impl DoctorArgs {
         let reply = match (self.connection.daemon_settings().await, installation) {
             (Ok(reply), _) => reply,
             (Err(_), Some(installation)) => return self.settings_of(installation),
+            (Err(_), None) if !self.connection.names_server() => {
+                output::note("No daemon was found, so this checks the settings of this command.");
+                return self.settings.resolve();
+            }
             (Err(error), None) => {
                 output::note(format_args!(
                     "Checking with this command's flags, variables and file, not a daemon's settings: {error}"

@@ -41,8 +41,8 @@ pub(crate) enum AnalysisProgress {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum AnalysisError {
     /// The metric with this `number`, counted from 1, is over one of its limits.
-    #[error("metric {number} of its {} failed: {cause}", name_of(*.kind))]
-    MetricFailed { kind: AnalysisKind, number: usize, cause: String },
+    #[error("{measured_by} metric {number} of its {} failed: {cause}", name_of(*.kind))]
+    MetricFailed { kind: AnalysisKind, measured_by: &'static str, number: usize, cause: String },
 }
 
 fn name_of(kind: AnalysisKind) -> &'static str {
@@ -94,7 +94,12 @@ impl<'a> Analysis<'a> {
         for ((metric, tally), number) in self.paired().zip(1..) {
             match self.failure(metric, &tally) {
                 Some(cause) if !metric.dry_run => {
-                    return Err(AnalysisError::MetricFailed { kind: self.kind, number, cause });
+                    return Err(AnalysisError::MetricFailed {
+                        kind: self.kind,
+                        measured_by: metric.key(),
+                        number,
+                        cause,
+                    });
                 }
                 None if !self.has_enough(metric, &tally) => progress = AnalysisProgress::Running,
                 _ => {}

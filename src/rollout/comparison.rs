@@ -206,7 +206,7 @@ mod tests {
         assert_eq!(outcome((40, 0), (40, 100), 50).1, 1);
         assert_eq!(outcome((40, 0), (400, 0), 50).1, 5);
         assert!(matches!(outcome((40, 0), (40, 0), 0), (Ok(()), 5)));
-        let no_baseline = "metric 1 of its experiment failed: the baseline never answered 2xx";
+        let no_baseline = "http metric 1 of its experiment failed: the baseline never answered 2xx";
         let (verdict, taken) = outcome((40, 100), (40, 90), 50);
         assert_eq!((verdict.unwrap_err().to_string().as_str(), taken), (no_baseline, 5));
         let unasked = [Sides { baseline: Err(503), candidate: Ok(None) }];

@@ -28,6 +28,7 @@ mod follower;
 mod formats;
 mod gateway;
 mod go_installation;
+mod guides;
 mod harness;
 mod intake;
 mod interconnect;
@@ -91,6 +92,7 @@ fn main() -> ExitCode {
         chart::TESTS,
         rollouts::TESTS,
         adoption::TESTS,
+        guides::TESTS,
         upgrade::TESTS,
         backup::TESTS,
         fleet::TESTS,

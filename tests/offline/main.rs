@@ -10,6 +10,8 @@
 mod command_line;
 mod diagnostics;
 mod dialect;
+mod docs;
+mod hints;
 mod isolation;
 mod layers;
 mod manifests;

@@ -127,7 +127,7 @@ impl Soak {
                 self.held.fetch_add(1, SeqCst);
                 self.send(lease, way, manifest);
             }
-            status["state"] == "Running" && status["version"] == hash
+            status["state"] == "Running" && status["revision"]["version"] == hash
         });
     }
 

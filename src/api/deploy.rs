@@ -10,9 +10,10 @@ use crate::{
         json::non_empty,
         rejection::Rejection,
     },
+    builder::hardware::OrderedHardware,
     client::proto::wire,
     daemon::reader::Reader,
-    intake::{examine::examine, request::LeaseCommand},
+    intake::{examine::examine, order, request::LeaseCommand},
     manifest::GroupSpecs,
     sdl::Document,
 };
@@ -33,6 +34,8 @@ pub(super) struct Submission {
     group: Option<String>,
     /// Whether it came as one group, which `text` has in brackets.
     was_lone_group: bool,
+    /// What the group specs that came with it ask of the hardware.
+    ordered: OrderedHardware,
 }
 
 impl Submission {
@@ -42,19 +45,30 @@ impl Submission {
         let json = document.trim_start_matches('\u{feff}');
         let was_lone_group = json.trim_start().starts_with('{') && serde_json::from_str::<LoneGroup>(json).is_ok();
         let text = if was_lone_group { format!("[{json}]") } else { document };
-        let submission = Self { text, group: non_empty(&group).map(Into::into), was_lone_group };
+        let group = non_empty(&group).map(Into::into);
+        let submission = Self { text, group, was_lone_group, ordered: OrderedHardware::default() };
         if expected_version.is_empty() && group_specs.is_empty() {
             return Ok(submission);
         }
-        let check = move |_: &_, _: &_| Ok(submission.check(&expected_version, &group_specs).map(|()| submission));
+        let check = move |_: &_, _: &_| {
+            let checked = submission.check(&expected_version, &group_specs);
+            Ok(checked.map(|ordered| Self { ordered, ..submission }))
+        };
         reader.compute_on_input(check).await?
     }
 
     pub fn command(&self) -> LeaseCommand {
-        LeaseCommand::deploy(self.text.clone(), self.group.clone())
+        LeaseCommand::Deploy {
+            document: self.text.clone(),
+            group: self.group.clone(),
+            on_chain: false,
+            ordered: self.ordered.clone(),
+        }
     }
 
-    fn check(&self, expected_version: &str, group_specs: &str) -> Result<(), Status> {
+    /// Holds the document to `expected_version` and to `group_specs`, of which either may be empty. Gives what the specs ask
+    /// of the hardware.
+    fn check(&self, expected_version: &str, group_specs: &str) -> Result<OrderedHardware, Status> {
         let document = Document::parse(self.text.as_bytes()).map_err(|faults| self.faulty(faults))?;
         let manifest = document.manifest();
         let version = manifest.version().to_string();
@@ -67,13 +81,15 @@ impl Submission {
             let message = format!("the manifest's hash is {version}, which is not the expected one; {fix}");
             return Err(refusal(Code::InvalidArgument, "VERSION_MISMATCH", &message));
         }
-        if !group_specs.is_empty() {
-            let group = manifest.group(self.group.as_deref()).map_err(|faults| self.faulty(faults))?;
-            let specs = GroupSpecs::parse_one_or_more(group_specs)
-                .map_err(|faults| Rejection::Invalid(format!("group_specs cannot be read: {faults}")))?;
-            group.check_against(&specs).map_err(|faults| faulty_document("GROUP_SPEC_MISMATCH", &faults))?;
+        if group_specs.is_empty() {
+            return Ok(OrderedHardware::default());
         }
-        Ok(())
+        let group = manifest.group(self.group.as_deref()).map_err(|faults| self.faulty(faults))?;
+        let specs = GroupSpecs::parse_one_or_more(group_specs)
+            .map_err(|faults| Rejection::Invalid(format!("group_specs cannot be read: {faults}")))?;
+        let mismatch = |faults: Refusal| faulty_document("GROUP_SPEC_MISMATCH", &faults);
+        group.check_against(&specs).map_err(mismatch)?;
+        order::ordered_hardware(group, &specs).map_err(mismatch)
     }
 
     /// The status for the leader's `rejection`. That is only text, so a document's errors are found again here.
@@ -98,5 +114,48 @@ impl Submission {
             fault.column = fault.column.map(|column| column.saturating_sub(1).max(1));
         }
         faulty_document("INVALID", &Refusal(faults))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tonic_types::StatusExt;
+
+    use super::*;
+    use crate::{
+        cluster::in_memory::ApiServer,
+        daemon::in_memory::Replica,
+        sdl::sample::{sdl, sdl_with_attributes},
+        simulator::instant::World,
+    };
+
+    /// Reads a request with the manifest of the SDL `deployed`, and the group specs of the SDL `ordered`.
+    async fn read(deployed: &str, ordered: &str) -> Result<Submission, Status> {
+        let request = wire::DeployRequest {
+            document: Document::parse(deployed.as_bytes()).unwrap().manifest().to_json(),
+            group_specs: Document::parse(ordered.as_bytes()).unwrap().group_specs().unwrap().to_json(),
+            ..wire::DeployRequest::default()
+        };
+        let replica = Replica::start(&ApiServer::default(), &[]).await;
+        Submission::read(request, &replica.daemon.reader).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_runs_in_the_tee_that_only_its_group_spec_asks_for() {
+        let file = sdl_with_attributes(&json!({"web": {}}), &json!({"tee/type": "cpu"}));
+        let command = read(&file, &file).await.unwrap().command();
+        let mut world = World::new(&[("attestation-sidecar-image", "sidecar")]);
+        world.accept(command).unwrap();
+        assert_eq!(world.observed.revision(1).unwrap().group().tee_type(), Some("cpu"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_tee_that_the_group_spec_lacks_is_refused() {
+        let confidential = sdl(&json!({"web": {"params": {"tee": "cpu"}}}));
+        assert!(read(&confidential, &confidential).await.is_ok());
+        let status = read(&confidential, &sdl(&json!({"web": {}}))).await.err().unwrap();
+        assert_eq!(status.get_details_error_info().unwrap().reason, "GROUP_SPEC_MISMATCH");
+        assert!(status.message().contains("its order has no `tee/type`"), "{status}");
     }
 }

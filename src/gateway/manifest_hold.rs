@@ -13,12 +13,13 @@ use super::{
     state::Gateway,
 };
 use crate::{
-    base::{diagnostic::quote, request_id::new_request_id},
-    builder::hardware::OrderedHardware,
+    base::request_id::new_request_id,
     chain::queries::ChainDeployment,
-    intake::request::{LeaseCommand, LeaseRequest},
+    intake::{
+        hostnames, order,
+        request::{LeaseCommand, LeaseRequest},
+    },
     lease::LeaseId,
-    manifest::{Group, service::Expose},
     record::audit::Actor,
     sdl::Document,
     settings::Settings,
@@ -137,14 +138,9 @@ fn judge(
             .get(&lease.gseq())
             .ok_or_else(|| GatewayError::unprocessable("the deployment has no group for one of its leases"))?;
         let group = document.manifest().group(Some(group_name)).map_err(GatewayError::unprocessable)?;
-        check_hosts(group, settings)?;
-        let ordered = OrderedHardware::of_group(Some(&deployment.specs), group_name);
-        // It was neither priced nor given room.
-        if group.tee_type().is_some() && ordered.tee_type.is_none() {
-            return Err(GatewayError::unprocessable(
-                "manifest rejected: it asks for a TEE, and its order has no `tee/type`; create the deployment again with that attribute",
-            ));
-        }
+        hostnames::check_reachable(group, settings)
+            .map_err(|error| GatewayError::Unprocessable(format!("manifest rejected: {error}")))?;
+        let ordered = order::ordered_hardware(group, &deployment.specs).map_err(GatewayError::unprocessable)?;
         let command = LeaseCommand::Deploy {
             document: document.source().into(),
             group: Some(group_name.clone()),
@@ -154,19 +150,4 @@ fn judge(
         requests.push(LeaseRequest { id: new_request_id(), lease, command, by: Actor::tenant().into() });
     }
     Ok(Match::Deploy(requests))
-}
-
-/// Checks that every ingress of a group can be reached, on a provider that generates no hosts.
-fn check_hosts(group: &Group, settings: &Settings) -> Result<(), GatewayError> {
-    if settings.routing.static_hosts {
-        return Ok(());
-    }
-    let is_unreachable = |expose: &Expose| expose.is_ingress() && expose.hosts().is_empty() && !expose.has_leased_ip();
-    match group.services.iter().find(|service| service.exposes().iter().any(is_unreachable)) {
-        Some(service) => Err(GatewayError::Unprocessable(format!(
-            "manifest rejected: service {} needs a host under `accept`, as this provider generates none",
-            quote(&service.name)
-        ))),
-        None => Ok(()),
-    }
 }

@@ -13,10 +13,31 @@ use crate::{
     },
     builder::object::Kind,
     domains::report::proof_record,
-    manifest::{Group, MAX_EXPOSES, service::Service},
+    manifest::{
+        Group, MAX_EXPOSES,
+        service::{Expose, Service, ServiceName},
+    },
     observed::lease::Observed,
     record::tenancy::{ReleasedHost, TenancySpec},
+    settings::Settings,
 };
+
+/// A service has an HTTP port that no host and no leased IP leads to.
+#[derive(Debug, thiserror::Error)]
+#[error("service {} needs a host under `accept`, as this provider generates none", quote(.0))]
+pub(crate) struct UnreachableService(ServiceName);
+
+/// Checks that every ingress of a group can be reached, on a provider that generates no hosts.
+pub(crate) fn check_reachable(group: &Group, settings: &Settings) -> Result<(), UnreachableService> {
+    if settings.routing.static_hosts {
+        return Ok(());
+    }
+    let is_unreachable = |expose: &Expose| expose.is_ingress() && expose.hosts().is_empty() && !expose.has_leased_ip();
+    match group.services.iter().find(|service| service.exposes().iter().any(is_unreachable)) {
+        Some(service) => Err(UnreachableService(service.name.clone())),
+        None => Ok(()),
+    }
+}
 
 /// The hostnames that the HTTP exposes of `group` accept.
 pub(crate) fn accepted_by(group: &Group) -> Vec<String> {

@@ -14,6 +14,7 @@ pub(crate) mod fleet_directive;
 mod hardware;
 pub(crate) mod hostnames;
 pub(crate) mod migration;
+pub(crate) mod order;
 pub(crate) mod preview;
 pub(crate) mod request;
 pub(crate) mod reservation;

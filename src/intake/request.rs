@@ -95,6 +95,7 @@ pub(crate) enum LeaseCommand {
 
 impl LeaseCommand {
     /// The deploy of a `document` that has not been checked against the chain.
+    #[cfg(test)]
     pub fn deploy(document: String, group: Option<String>) -> Self {
         Self::Deploy { document, group, on_chain: false, ordered: OrderedHardware::default() }
     }

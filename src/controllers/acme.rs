@@ -74,6 +74,32 @@ enum AcmeError {
     Unusable,
 }
 
+/// The attempts that have failed since the last success.
+#[derive(Default)]
+struct Failures {
+    count: u32,
+    /// Whether one of them counts against the authority's limit on failed challenges.
+    has_failed_challenge: bool,
+}
+
+impl Failures {
+    /// Notes a failure, and gives the pause before the next attempt.
+    fn pause_after(&mut self, error: &AcmeError) -> Duration {
+        let pause = RETRY.pause(self.count);
+        self.count += 1;
+        if !matches!(error, AcmeError::ChallengeFailed(_) | AcmeError::Unusable) {
+            return pause;
+        }
+        let least = if self.has_failed_challenge { PAUSE_AFTER_LATER_CHALLENGE } else { PAUSE_AFTER_FIRST_CHALLENGE };
+        self.has_failed_challenge = true;
+        pause.max(least)
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
+
 /// Lets the ACME library use the daemon's HTTP client, with its proxy settings and its limits.
 struct AcmeTransport(HttpClient);
 
@@ -229,28 +255,37 @@ impl Controller for AcmeController {
     const RUNS_ON: RunsOn = RunsOn::Leader;
 
     async fn run(&self) {
-        let mut failures = 0;
-        let mut pause_after_challenge = PAUSE_AFTER_FIRST_CHALLENGE;
+        let mut failures = Failures::default();
         loop {
             let outcome = self.keep_certificate().await;
             self.metrics.upkeep_failing.get_or_create(&[("task", "acme")]).set(outcome.is_err().into());
             let pause = match outcome {
                 Ok(renew_at) => {
-                    failures = 0;
+                    failures.clear();
                     Duration::try_from(renew_at.duration_since(Timestamp::now())).unwrap_or_default().min(CHECK_PERIOD)
                 }
                 Err(error) => {
                     tracing::warn!(%error, hostname = self.hostname, "cannot get the gateway's certificate by ACME");
-                    let mut pause = RETRY.pause(failures);
-                    failures += 1;
-                    if matches!(error, AcmeError::ChallengeFailed(_) | AcmeError::Unusable) {
-                        pause = pause.max(pause_after_challenge);
-                        pause_after_challenge = PAUSE_AFTER_LATER_CHALLENGE;
-                    }
-                    pause
+                    failures.pause_after(&error)
                 }
             };
             sleep(pause).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_failed_challenge_of_each_renewal_has_the_short_pause() {
+        let failed = AcmeError::ChallengeFailed(String::new());
+        let mut failures = Failures::default();
+        for _ in 0..2 {
+            assert_eq!(failures.pause_after(&failed), PAUSE_AFTER_FIRST_CHALLENGE);
+            assert_eq!(failures.pause_after(&failed), PAUSE_AFTER_LATER_CHALLENGE);
+            failures.clear();
         }
     }
 }

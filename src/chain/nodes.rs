@@ -112,3 +112,54 @@ impl Chain {
 fn no_nodes() -> ChainError {
     ChainError { host: "no node".into(), cause: NodeError::NoNodes }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::{Router, routing::get};
+    use http::StatusCode;
+    use jiff::Timestamp;
+    use serde_json::{Value, json};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::{
+        chain::{node::BLOCKS_PATH, queries::CERTIFICATES_PATH},
+        lease::LeaseId,
+    };
+
+    /// Asks for an owner's certificates on a chain of current nodes, of which each gives one of the `replies`.
+    async fn certificates(replies: &[&(StatusCode, Value)]) -> Result<Vec<Vec<u8>>, ChainError> {
+        let settings = ChainSettings::default();
+        let header = json!({"chain_id": settings.id, "height": "1", "time": Timestamp::now()});
+        let mut nodes = Vec::new();
+        for (status, body) in replies {
+            let block = json!({"sdk_block": {"header": header}}).to_string();
+            let reply = (*status, body.to_string());
+            let routes =
+                Router::new().route(&format!("{BLOCKS_PATH}/latest"), get(block)).route(CERTIFICATES_PATH, get(reply));
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            nodes.push(ChainNode::new(HttpClient::direct(), &format!("http://{}", listener.local_addr().unwrap())));
+            tokio::spawn(async { axum::serve(listener, routes).await });
+        }
+        let lease = LeaseId::example();
+        Chain { provider: lease.provider().clone(), settings, nodes }.certificates(lease.owner(), None).await
+    }
+
+    #[tokio::test]
+    async fn only_an_empty_list_says_that_an_owner_has_no_certificate() {
+        let item = json!({"serial": "1", "certificate": {"state": "valid", "cert": "AQ=="}});
+        let one = (StatusCode::OK, json!({"certificates": [item]}));
+        let empty = (StatusCode::OK, json!({"certificates": [], "pagination": {"next_key": null, "total": "0"}}));
+        assert!(certificates(&[&empty, &one]).await.unwrap().is_empty());
+
+        for damaged in [
+            (StatusCode::OK, json!({})),
+            (StatusCode::OK, json!({"certificates": "none"})),
+            (StatusCode::NOT_FOUND, json!({"code": 5, "message": "not found"})),
+        ] {
+            let error = certificates(&[&damaged]).await.unwrap_err();
+            assert!(matches!(error.cause, NodeError::DamagedList { .. }), "{error}");
+            assert_eq!(certificates(&[&damaged, &one]).await.unwrap(), [[1]]);
+        }
+    }
+}

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     lease::{Address, LeaseId, OrderId},
     market::facts::{ChainLease, OpenLeases},
+    provider::certificate::ChainCertificate,
 };
 
 /// The states of a lease that has not ended. A lease that is being reclaimed still runs.
@@ -157,12 +158,22 @@ impl Chain {
     pub async fn certificates(&self, owner: &Address, serial: Option<&str>) -> Result<Vec<Vec<u8>>, ChainError> {
         let mut query = certificates_query(owner, serial);
         query.push(("filter.state", "valid".into()));
-        let reply = self.ask_any(|node| node.get(CERTIFICATES_PATH, &query)).await?;
-        let listed = reply.and_then(|reply| provider::certificates(&reply, serial)).unwrap_or_default();
+        let listed = self.ask_any(|node| certificates_at(node, &query, serial)).await?;
         Ok(listed
             .into_iter()
             .filter(|certificate| !certificate.is_revoked)
             .map(|certificate| certificate.pem)
             .collect())
     }
+}
+
+/// Lists certificates at one node. An owner that has none gets an empty list, so "not found" is a damaged reply too.
+async fn certificates_at(
+    node: &ChainNode,
+    query: &[Parameter],
+    serial: Option<&str>,
+) -> Result<Vec<ChainCertificate>, ChainError> {
+    let reply = node.get(CERTIFICATES_PATH, query).await?;
+    let listed = reply.and_then(|reply| provider::certificates(&reply, serial));
+    listed.ok_or_else(|| node.error(NodeError::DamagedList { field: "certificates" }))
 }

@@ -73,6 +73,12 @@ impl HttpClient {
         SHARED.clone()
     }
 
+    /// A client that uses no proxy, whatever the environment names.
+    #[cfg(test)]
+    pub fn direct() -> Self {
+        Self(client_builder().unwrap().no_proxy().build().unwrap())
+    }
+
     /// Sends one request whose body, if it has one, is JSON.
     pub async fn exchange(&self, method: Method, url: &str, body: String) -> Result<JsonReply, HttpError> {
         let (head, body) = self.execute(self.request(method, url, body)?).await?.into_parts();
@@ -170,8 +176,7 @@ mod tests {
 
     /// Sends a GET directly, whatever proxy the environment names.
     async fn fetch(url: String) -> Result<(StatusCode, Option<Value>), HttpError> {
-        let client = HttpClient(client_builder().unwrap().no_proxy().build().unwrap());
-        client.exchange(Method::GET, &url, String::new()).await.map(|reply| (reply.status, reply.body))
+        HttpClient::direct().exchange(Method::GET, &url, String::new()).await.map(|reply| (reply.status, reply.body))
     }
 
     /// An empty JSON object, padded to `length` bytes.

@@ -70,7 +70,8 @@ pub(in crate::chain) fn audits(reply: &Value) -> Option<BTreeMap<String, Vec<Att
 
 #[derive(Deserialize)]
 struct CertificatesReply {
-    certificates: Items<CertificateItemJson>,
+    /// An account with no certificate has an empty list, so a reply without one is damaged.
+    certificates: Vec<Lenient<CertificateItemJson>>,
 }
 
 #[derive(Deserialize)]
@@ -88,7 +89,8 @@ struct CertificateJson {
 /// Reads an account's certificates: all, or the one with `wanted_serial`. A state other than `valid` counts as revoked.
 pub(in crate::chain) fn certificates(reply: &Value, wanted_serial: Option<&str>) -> Option<Vec<ChainCertificate>> {
     let mut found = Vec::new();
-    for CertificateItemJson { serial, certificate } in read::<CertificatesReply>(reply)?.certificates.0 {
+    let items = read::<CertificatesReply>(reply)?.certificates;
+    for CertificateItemJson { serial, certificate } in items.into_iter().filter_map(Lenient::intact) {
         let serial = serial.intact().unwrap_or_default();
         if wanted_serial.is_none_or(|wanted| wanted == serial) {
             found.push(ChainCertificate { serial, is_revoked: certificate.state != "valid", pem: certificate.cert.0 });

@@ -53,6 +53,23 @@ struct Progress {
     asked: HashMap<Address, (Instant, bool)>,
     /// The owners that had a Secret, and when those were listed.
     with_secret: Option<(HashSet<Address>, Instant)>,
+    reported: LastError,
+}
+
+impl Progress {
+    /// Notes how a step has ended, and gives its error if that is worth logging.
+    fn note_outcome(&mut self, outcome: Result<(), RefreshError>) -> Option<KubeError> {
+        match outcome {
+            // Most owners need no write, so one's success does not show that another's fault is over.
+            Ok(()) if self.asked.values().all(|(_, is_stored)| *is_stored) => {
+                self.reported.clear();
+                None
+            }
+            // The chain follower reports a chain that is down.
+            Ok(()) | Err(RefreshError::Chain(_)) => None,
+            Err(RefreshError::Api(error)) => self.reported.is_new(&error).then_some(error),
+        }
+    }
 }
 
 impl KnownCertificateController {
@@ -131,17 +148,11 @@ impl Controller for KnownCertificateController {
 
     async fn run(&self) {
         let mut progress = Progress::default();
-        let mut reported = LastError::default();
         loop {
             sleep(PAUSE).await;
-            match self.step(&mut progress).await {
-                // The chain follower reports a chain that is down.
-                Ok(()) | Err(RefreshError::Chain(_)) => {}
-                Err(error) => {
-                    if reported.is_new(&error) {
-                        tracing::warn!(%error, "cannot store a tenant's certificates for an outage of the chain");
-                    }
-                }
+            let outcome = self.step(&mut progress).await;
+            if let Some(error) = progress.note_outcome(outcome) {
+                tracing::warn!(%error, "cannot store a tenant's certificates for an outage of the chain");
             }
         }
     }
@@ -150,6 +161,22 @@ impl Controller for KnownCertificateController {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lease::LeaseId;
+
+    #[test]
+    fn a_fault_is_logged_again_once_every_owner_has_been_stored_in_between() {
+        let owner = LeaseId::example().owner().clone();
+        let fault = || Err(KubeError::NotLeading.into());
+        let mut progress = Progress::default();
+        progress.asked.insert(owner.clone(), (Instant::now(), false));
+        assert!(progress.note_outcome(fault()).is_some());
+        progress.note_outcome(Ok(()));
+        assert!(progress.note_outcome(fault()).is_none(), "the success was another owner's");
+
+        progress.asked.insert(owner, (Instant::now(), true));
+        progress.note_outcome(Ok(()));
+        assert!(progress.note_outcome(fault()).is_some());
+    }
 
     #[test]
     fn a_certificate_that_is_not_listed_is_kept_only_within_its_grace_and_if_the_list_is_cut_short() {

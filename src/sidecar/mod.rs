@@ -78,6 +78,10 @@ impl Sidecar {
                 Ok(Some(lacking)) if lacking.is_empty() && goal == Goal::FirstFiles => return Ok(()),
                 Ok(lacking) => {
                     failures = 0;
+                    // With no change, the files that were lacking still are.
+                    if lacking.as_ref().is_some_and(Vec::is_empty) {
+                        reported.clear();
+                    }
                     let lacking = lacking.filter(|names| !names.is_empty());
                     (lacking.map(|names| format!("waiting for {}", names.join(", "))), PAUSE)
                 }
@@ -152,5 +156,41 @@ impl Sidecar {
         file.as_file().set_permissions(Permissions::from_mode(0o644))?;
         file.persist(path)?;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    };
+
+    use axum::Router;
+    use tokio::{net::TcpListener, sync::mpsc, time::timeout};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_fault_that_comes_back_is_reported_again() {
+        let requests = Arc::new(AtomicUsize::new(0));
+        let fails_every_other_time = async move || match requests.fetch_add(1, Ordering::Relaxed) % 2 {
+            0 => (StatusCode::SERVICE_UNAVAILABLE, "not synced"),
+            _ => (StatusCode::OK, r#"{"files": {}, "variables": {}}"#),
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async { axum::serve(listener, Router::new().fallback(fails_every_other_time)).await });
+
+        let directory = tempfile::tempdir().unwrap();
+        let token_file = directory.path().join("token");
+        fs::write(&token_file, "token").unwrap();
+        let sidecar = Sidecar { url, token_file, directory: directory.path().into(), wanted: MetadataFiles::default() };
+        let (sender, mut reports) = mpsc::unbounded_channel();
+        tokio::spawn(async move { sidecar.run(Goal::KeepCurrent, |text| drop(sender.send(text.to_owned()))).await });
+        for _ in 0..2 {
+            let report = timeout(Duration::from_secs(20), reports.recv()).await.unwrap().unwrap();
+            assert!(report.ends_with("not synced"), "{report}");
+        }
     }
 }

@@ -30,6 +30,8 @@ use crate::{
 const PERIOD: Duration = Duration::from_secs(1);
 /// The least time between two passes, however many events come.
 const MIN_PERIOD: Duration = Duration::from_millis(100);
+/// After how many poll intervals with no failure a fault is over. A query that fails is asked again within two.
+const POLLS_UNTIL_RECOVERED: u32 = 3;
 
 /// Follows the deployments of this provider's leases, on every replica, since each answers pods.
 pub(in crate::controllers) struct ChainFactController {
@@ -46,7 +48,30 @@ struct Progress {
     listing: Arc<OpenLeases>,
     /// When the time between two blocks was last measured.
     measured_at: Option<Instant>,
+    failures: Failures,
+}
+
+/// The queries that have failed, as far as it takes to log a fault once for each time that it comes.
+#[derive(Default)]
+struct Failures {
     reported: LastError,
+    latest_at: Option<Instant>,
+}
+
+impl Failures {
+    /// Notes a failure, and gives whether it is worth logging.
+    fn note_failure(&mut self, error: &impl ToString, now: Instant) -> bool {
+        self.latest_at = Some(now);
+        self.reported.is_new(error)
+    }
+
+    /// Notes an answer. One query can go on failing among many that succeed, so a fault is over only once there has been
+    /// time to ask it again.
+    fn note_answer(&mut self, poll: Duration, now: Instant) {
+        if self.latest_at.is_some_and(|at| now.duration_since(at) > poll.saturating_mul(POLLS_UNTIL_RECOVERED)) {
+            self.reported.clear();
+        }
+    }
 }
 
 impl ChainFactController {
@@ -130,14 +155,18 @@ impl ChainFactController {
         known
     }
 
-    /// The chain's answer, if it gave one. A failure is counted, and logged unless it is the same as the last.
+    /// The chain's answer, if it gave one. A failure is counted, and logged unless that fault is known.
     fn answer_of<T>(&self, outcome: Result<T, ChainError>, progress: &mut Progress) -> Option<T> {
         let error = match outcome {
-            Ok(answer) => return Some(answer),
+            Ok(answer) => {
+                progress.failures.note_answer(self.chain.settings.poll, Instant::now());
+                return Some(answer);
+            }
             Err(error) => error,
         };
         self.metrics.chain_errors.get_or_create(&[("query", "deployment")]).inc();
-        if progress.reported.is_new(&error) {
+        let is_news = progress.failures.note_failure(&error, Instant::now());
+        if is_news {
             tracing::warn!(%error, "cannot read a deployment; its pods are told what was read before");
         }
         None
@@ -213,7 +242,7 @@ impl Controller for ChainFactController {
             book: Book::new(self.chain.settings.clone()),
             listing: Arc::default(),
             measured_at: None,
-            reported: LastError::default(),
+            failures: Failures::default(),
         };
         // The first listing has every lease, which spares a request for each.
         self.reader.wait_for_first_listing().await;
@@ -222,5 +251,22 @@ impl Controller for ChainFactController {
             self.pass(&mut progress).await;
             listen(&mut events, &mut progress.book).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_is_logged_again_only_if_it_was_over() {
+        let poll = Duration::from_secs(30);
+        let start = Instant::now();
+        let mut failures = Failures::default();
+        assert!(failures.note_failure(&"no answer", start));
+        failures.note_answer(poll, start + poll);
+        assert!(!failures.note_failure(&"no answer", start + poll * 2), "the answer was to another query");
+        failures.note_answer(poll, start + poll * 6);
+        assert!(failures.note_failure(&"no answer", start + poll * 7));
     }
 }

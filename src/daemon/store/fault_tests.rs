@@ -68,6 +68,15 @@ async fn a_refusal_by_quota_or_rbac_is_answered_at_once_after_one_request() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_api_servers_words_about_an_invalid_record_are_not_passed_on() {
+    let (_, leader) = start("").await;
+    leader.network.fail_next_write("secrets", Fault::Refuse(422));
+    let reply = leader.daemon.writer.submit(deploy(1, 1)).await;
+    // The server's message is "refused".
+    assert!(matches!(reply, Err(Rejection::Invalid(text)) if text.contains("422") && !text.contains("refused")));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_throttled_command_is_sent_again_no_sooner_than_it_is_asked_to_be() {
     let (_, leader) = start("").await;
     let writes = count_secret_writes(&leader, Fault::Throttle(5));

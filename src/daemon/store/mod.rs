@@ -144,10 +144,13 @@ impl Store {
                  permission: {error}"
             ));
         }
-        if error.is_invalid() {
-            // The message may quote the tenant's secrets.
-            self.metrics.note_failed_write("invalid", &"the API server finds the record invalid");
-            return Rejection::Invalid(error.to_string());
+        if let Some(code) = error.code()
+            && error.is_invalid()
+        {
+            // The message may quote the tenant's secrets, and callers log a rejection.
+            let cause = format!("the API server finds the record invalid or too large, and answers {code}");
+            self.metrics.note_failed_write("invalid", &cause);
+            return Rejection::Invalid(cause);
         }
         unavailable(error)
     }

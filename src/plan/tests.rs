@@ -316,6 +316,26 @@ fn a_stall_fails_a_revision_but_a_pull_or_an_outage_does_not() {
 }
 
 #[test]
+fn a_slow_pull_after_an_init_containers_is_no_stall() {
+    let state_after = |reasons: &[&str]| {
+        let mut world = World::new(&[]);
+        world.deploy(&json!({"web": {"image": "slow"}})).unwrap();
+        let event = |reason: &&str| match *reason {
+            "Failed" => event_of_web("Warning", reason, "Failed to pull image: connection reset by peer", 1),
+            _ => event_of_web("Normal", reason, "", 1),
+        };
+        world.events = reasons.iter().map(event).collect();
+        world.wait(600);
+        world.states()[0]
+    };
+    assert_eq!(state_after(&["Pulled", "Pulling"]), "pending");
+    assert_eq!(state_after(&["Pulling", "Failed", "Pulling", "Pulled", "Pulling", "Failed"]), "pending");
+    assert_eq!(state_after(&["Pulled", "Pulling", "Failed", "Pulling", "Failed", "Pulling", "Failed"]), "failed");
+    assert_eq!(state_after(&["Pulled"]), "failed");
+    assert_eq!(state_after(&["Pulled", "Pulling", "Pulled"]), "failed");
+}
+
+#[test]
 fn the_same_manifest_again_does_nothing_unless_it_failed() {
     let mut world = running(&json!({"web": {}}));
     world.deploy(&json!({"web": {}})).unwrap();

@@ -69,15 +69,25 @@ fn may_be_pulling(pod: &Pod, events: &[Event]) -> bool {
     let mut begun = 0_u32;
     let mut failed = 0_u32;
     let mut is_held_up_otherwise = false;
+    let mut has_pulled = false;
     for event in events.iter().filter(is_its_own) {
         match event.reason.as_str() {
             "Pulling" => begun = begun.saturating_add(event.count),
-            "Pulled" => return false,
+            // It may be an init container's image, after which the service's own is still to be pulled.
+            "Pulled" => {
+                has_pulled = true;
+                begun = 0;
+                failed = 0;
+                is_held_up_otherwise = false;
+            }
             "Failed" if event.message.starts_with("Failed to pull") => failed = failed.saturating_add(event.count),
             // The first follow each failed pull. The second are over, as the pod has a node.
             "Failed" | "FailedScheduling" => {}
             _ => is_held_up_otherwise |= event.severity == "Warning",
         }
+    }
+    if has_pulled && begun == 0 {
+        return false;
     }
     begun > failed || (failed < MAX_FAILED_PULLS && !is_held_up_otherwise)
 }

@@ -14,6 +14,7 @@
 //! `CONTRIBUTING.md` lists the steps for a new kind of object.
 
 mod assembly;
+pub(crate) mod canary_steps;
 mod context;
 mod gpu;
 pub(crate) mod hardware;

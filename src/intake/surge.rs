@@ -9,7 +9,7 @@ use crate::{
         diagnostic::{Diagnostic, quote},
         rejection::Rejection,
     },
-    builder::{policy, role::PodRole},
+    builder::{canary_steps::pods_for_experiments, policy, role::PodRole},
     capacity::fit::Shortfall,
     manifest::{
         policy::Policy,
@@ -23,7 +23,7 @@ use crate::{
         template::hardware_of,
         tenancy::{SurgeAllowance, TenancySpec},
     },
-    rollout::{canary, fleet_ramp, strategy::Strategy},
+    rollout::{canary, fleet_ramp},
 };
 
 /// The most services that are tried one by one. Each try runs the whole fit, and holds up other admissions.
@@ -250,8 +250,7 @@ impl Admission<'_> {
     ) -> Result<SurgeRequest<'r>, SurgeError> {
         let is_progressive = policy.is_progressive();
         let allowed = policy::allowed_extra_pods(service, self.settings);
-        // With no router, a weight never takes more canary pods than with one.
-        let needed = Strategy::new(policy, service.count, service.count, true, skips_steps).pods_for_experiments();
+        let needed = if skips_steps { 0 } else { pods_for_experiments(policy.steps(), service.count) };
         if needed > allowed {
             return Err(SurgeError::TooFewForExperiment { needed, allowed });
         }
@@ -352,6 +351,20 @@ mod tests {
         ];
         for (result, cause) in refusals {
             assert!(result.as_ref().is_err_and(|refusal| refusal.to_string().contains(cause)), "{result:?}");
+        }
+    }
+
+    #[test]
+    fn a_tenant_is_warned_of_just_the_experiments_whose_updates_are_refused() {
+        for before in ["", "{weight: 50},", "{scale: 1},", "{mirror: false},", "{analysis: [{http: /}]},"] {
+            let steps = format!("{before} {{experiment: {{duration: 5m}}}}");
+            for count in 1..=4 {
+                let policy = format!("LEASEHOLD_POLICY={{canary: [{steps}]}}");
+                let first = LeaseCommand::deploy(sdl(&json!({"web": {"count": count, "env": [policy]}})), None);
+                let warnings = World::new(&[]).decide(first).unwrap().warnings;
+                let is_warned = warnings.iter().any(|warning| warning.message().contains("updates will be refused"));
+                assert_eq!(is_warned, for_steps(count, &steps, 16, "100").is_err(), "{count} replicas with {steps}");
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    builder::canary::TrafficShare,
+    builder::{canary::TrafficShare, canary_steps::StepsDone},
     lease::dns::short_digest,
     manifest::policy::{AnalysisKind, BackgroundAnalysis, BlueGreen, CanaryStep, Experiment, Metric, Pause, Policy},
     steps::StepKind,
@@ -91,41 +91,17 @@ impl Strategy {
         self.steps.get(step as usize)?.experiment()
     }
 
-    /// The most extra pods at any experiment: those of its two sides, and those that the canary has by then.
-    pub fn pods_for_experiments(&self) -> u32 {
-        let experiments = self.steps.iter().zip(0..).filter_map(|(step, index)| Some((step.experiment()?, index)));
-        let pods = experiments.map(|(experiment, index)| {
-            experiment.replicas().saturating_mul(2).saturating_add(self.after(index).canary_pods)
-        });
-        pods.max().unwrap_or(0)
-    }
-
     /// The pods and the traffic once `done` steps are done.
     pub fn after(&self, done: u32) -> StepOutcome {
-        let mut share = TrafficShare::default();
-        let mut scaled_to = None;
-        let mut is_analysed = false;
-        for step in self.steps.iter().take(done as usize) {
-            match step {
-                CanaryStep::Weight(weight) => share.weight = *weight,
-                CanaryStep::Scale(pods) => scaled_to = Some(*pods),
-                CanaryStep::Header { name, value } => share.header = Some((name.clone(), value.clone())),
-                CanaryStep::Mirror(is_on) => share.mirror = *is_on,
-                CanaryStep::Analysis(_) => is_analysed = true,
-                CanaryStep::Pause(_) | CanaryStep::Experiment(_) => {}
-            }
-        }
-        let weight = u32::from(share.weight);
+        let steps = StepsDone::of(self.steps.iter().take(done as usize));
+        let weight = u32::from(steps.share.weight);
         let (pods_for_weight, stable_pods) = match weight {
             1..100 if !self.is_routed => split(self.count, weight, self.max_canary_pods),
-            _ => ((self.count * weight).div_ceil(100), self.count),
+            _ => (steps.pods_for_routed_weight(self.count), self.count),
         };
         let is_past_last_step = done as usize > self.steps.len();
-        let mut canary_pods = if is_past_last_step { self.count } else { scaled_to.unwrap_or(pods_for_weight) };
-        if is_analysed || share != TrafficShare::default() {
-            canary_pods = canary_pods.max(1);
-        }
-        StepOutcome { share, canary_pods: canary_pods.min(self.count).min(self.max_canary_pods), stable_pods }
+        let canary_pods = if is_past_last_step { self.count } else { steps.canary_pods(self.count, pods_for_weight) };
+        StepOutcome { share: steps.share, canary_pods: canary_pods.min(self.max_canary_pods), stable_pods }
     }
 }
 

@@ -11,6 +11,7 @@ use crate::{
         notes::ServiceNotes,
     },
     builder::{
+        canary_steps::pods_for_experiments,
         context::Builder,
         policy::{allowed_extra_pods, first_port},
     },
@@ -89,12 +90,12 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
         notes.warn(part, message, "write that as `grace`, or less");
     }
     let allowed = allowed_extra_pods(service, builder.settings);
-    let needed = policy.experiments().map(|experiment| experiment.replicas().saturating_mul(2)).max().unwrap_or(0);
+    let needed = pods_for_experiments(policy.steps(), service.count);
     if needed > allowed && !service.is_stateful() {
         notes.warn(
             part,
             format!("its updates will be refused: an experiment needs {needed} extra pods, and this provider allows it {allowed}"),
-            "raise the service's `count`, lower the experiment's `replicas`, or remove the step",
+            "raise the service's `count`, lower the experiment's `replicas`, put it before the steps that give the canary pods, or remove it",
         );
     }
     if service.is_stateful() && (policy.surge > 0 || policy.is_progressive()) {

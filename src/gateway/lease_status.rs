@@ -11,9 +11,11 @@ use crate::{
     domains::report::Domain,
     manifest::{Group, Manifest, service::Service},
     observed::lease::Observed,
-    record::tenancy::DesiredState,
     settings::Settings,
-    status::summary::{self, HostCertificate, PublicPort},
+    status::{
+        notices::{self, NoticeKind},
+        summary::{self, HostCertificate, PublicPort},
+    },
 };
 
 /// The status of one service.
@@ -163,8 +165,8 @@ fn errors(observed: &Observed, allowed: &AllowedServices) -> Vec<String> {
     {
         errors.push(message);
     }
-    if record.spec.state == DesiredState::Suspended {
-        errors.push("the provider has suspended this lease".into());
+    if let Some((NoticeKind::Suspension, message)) = notices::stop_reason(record) {
+        errors.push(message);
     }
     errors
 }
@@ -175,4 +177,21 @@ pub(super) fn manifest(observed: &Observed, allowed: &AllowedServices) -> Option
     let group = observed.revision(record.spec.revision)?.group_as_written();
     let services = group.services.iter().filter(|service| allowed.has(&service.name)).cloned().collect();
     Some(Manifest { groups: vec![Group { name: group.name.clone(), services }] }.to_json())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{intake::request::LeaseCommand, simulator::instant::World, status::warnings};
+
+    #[test]
+    fn a_tenant_is_told_why_its_lease_is_suspended() {
+        let mut world = World::new(&[]);
+        world.deploy(&json!({"web": {}})).unwrap();
+        world.submit(LeaseCommand::Suspend { reason: "phishing".into() }).unwrap();
+        let told = "the provider has suspended this lease: phishing";
+        assert_eq!(errors(&world.observed, &AllowedServices::All), [told]);
+        let standing = warnings::of_state(&world.observed, &world.settings, world.now);
+        assert_eq!(standing.iter().find(|warning| warning.reason == "Suspended").unwrap().message, told);
+    }
 }

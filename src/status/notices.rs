@@ -132,7 +132,7 @@ fn stop(record: &LeaseRecord, pods: &[&Pod]) -> Option<Notice> {
 }
 
 /// Why the lease may have no pods, if it may have none.
-pub(super) fn stop_reason(record: &LeaseRecord) -> Option<(NoticeKind, String)> {
+pub(crate) fn stop_reason(record: &LeaseRecord) -> Option<(NoticeKind, String)> {
     let (kind, fact) = match record.spec.state {
         DesiredState::Active => return None,
         DesiredState::Suspended => (NoticeKind::Suspension, "the provider has suspended this lease"),

@@ -25,7 +25,7 @@ use crate::{
         revision::Revision,
         status::{RECONCILED, WARNINGS},
         template::PinnedTemplate,
-        tenancy::{DesiredState, LeaseRecord},
+        tenancy::LeaseRecord,
     },
     sdl::Document,
     settings::Settings,
@@ -111,12 +111,11 @@ pub(crate) fn of_state(observed: &Observed, settings: &Settings, now: Timestamp)
     {
         warnings.push(StandingWarning::new(None, "HeldUp", &reconciled.message));
     }
-    if spec.state == DesiredState::Suspended {
-        warnings.push(StandingWarning::new(None, "Suspended", "the provider has suspended this lease"));
-    }
-    // A namespace that is being deleted takes no Event.
-    if let Some((NoticeKind::Close, message)) = notices::stop_reason(record) {
-        warnings.push(StandingWarning::new(None, "Closing", message));
+    match notices::stop_reason(record) {
+        Some((NoticeKind::Suspension, message)) => warnings.push(StandingWarning::new(None, "Suspended", message)),
+        // A namespace that is being deleted takes no Event.
+        Some((NoticeKind::Close, message)) => warnings.push(StandingWarning::new(None, "Closing", message)),
+        _ => {}
     }
     if let Some(failure) = status.revision(spec.revision).and_then(|revision| revision.failure.as_ref())
         && let Some(message) = summary::failure_message(record, status)

@@ -25,9 +25,6 @@ pub(crate) const STORAGE_CLASS_PREFIX: &str = "akash.network/capabilities.storag
 /// The [`Node::obstacle`] of a node that lacks only the label.
 pub(crate) const UNLABELLED: &str = "not labelled akash.network=true";
 
-/// The [`Node::obstacle`] of a node whose kubelet reports that it is short of memory.
-pub(crate) const MEMORY_PRESSURE: &str = "under memory pressure";
-
 /// The label by which a local volume names its node.
 pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
@@ -63,6 +60,8 @@ pub(crate) struct Node {
     /// Why tenants' pods cannot be put on it.
     pub obstacle: Option<&'static str>,
     pub is_cordoned: bool,
+    /// Whether its kubelet reports that it is short of memory.
+    pub has_memory_pressure: bool,
     /// Since when it has not been ready, if it is not.
     pub lost_since: Option<Timestamp>,
     /// What its annotation says, even if that is over. [`Self::maintenance`] gives what is in force.
@@ -82,6 +81,7 @@ impl Node {
 
     pub fn of(node: Decoded<ApiNode>) -> Self {
         let obstacle = find_obstacle(&node);
+        let has_memory_pressure = has_memory_pressure(&node.value);
         // A condition that cannot be read is no evidence of a loss, which lets pods be deleted by force.
         let lost_since = ready_condition(&node.value)
             .filter(|ready| node.is_intact && ready.status != "True")
@@ -101,6 +101,7 @@ impl Node {
             allocatable,
             obstacle,
             is_cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
+            has_memory_pressure,
             lost_since,
             stored_maintenance: annotation.and_then(|annotation| Maintenance::read(annotation)),
             gpus: labels.iter().filter(|(_, count)| *count != "0").filter_map(|(key, _)| gpu_of_label(key)).collect(),
@@ -194,6 +195,10 @@ fn ready_condition(node: &ApiNode) -> Option<&NodeCondition> {
     condition(node, "Ready")
 }
 
+fn has_memory_pressure(node: &ApiNode) -> bool {
+    condition(node, "MemoryPressure").is_some_and(|pressure| pressure.status == "True")
+}
+
 fn condition<'a>(node: &'a ApiNode, type_: &str) -> Option<&'a NodeCondition> {
     node.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == type_)
 }
@@ -210,8 +215,8 @@ fn find_obstacle(node: &Decoded<ApiNode>) -> Option<&'static str> {
         Some("not ready")
     } else if spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
         Some("cordoned")
-    } else if condition(&node.value, "MemoryPressure").is_some_and(|pressure| pressure.status == "True") {
-        Some(MEMORY_PRESSURE)
+    } else if has_memory_pressure(&node.value) {
+        Some("under memory pressure")
     } else if taints.any(|taint| taint.effect != "PreferNoSchedule") {
         Some("tainted")
     } else if managed.is_none_or(|value| value != "true") {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use crate::{
     base::time::add_duration,
     capacity::ledger::Ledger,
-    observed::{lease::Leases, node::MEMORY_PRESSURE, pod::Pod},
+    observed::{lease::Leases, pod::Pod},
     resources::amounts::{Resource, to_float},
 };
 
@@ -62,7 +62,7 @@ fn incident<'a>(pod: &'a Pod, ledger: &Ledger, short_at: &BTreeMap<String, Times
     }
     let at = pod.oom_killed_at()?;
     let node = pod.usage.node.as_ref()?;
-    let has_pressure = ledger.node(node)?.obstacle == Some(MEMORY_PRESSURE);
+    let has_pressure = ledger.node(node)?.has_memory_pressure;
     let was_short = short_at.get(node).is_some_and(|short_at| at <= add_duration(*short_at, MAX_AGE));
     (has_pressure || was_short).then_some(Incident { at, node, verb: "OOM-killed" })
 }

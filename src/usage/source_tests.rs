@@ -293,6 +293,20 @@ fn a_busy_node_refuses_new_leases_and_changes_nothing_for_its_own() {
 }
 
 #[test]
+fn a_kill_under_memory_pressure_is_harm_on_a_cordoned_node_too() {
+    let mut cluster = SmallCluster::new();
+    cluster.first_pod().last_stop = Some((cluster.world.now, "OOMKilled".into()));
+    let mut short = node("node", &json!({"memory": "1.5Gi"}), &Value::Null);
+    short["spec"] = json!({"unschedulable": true});
+    for (pressure, is_harm) in [("False", false), ("True", true)] {
+        short["status"]["conditions"] =
+            json!([{"type": "Ready", "status": "True"}, {"type": "MemoryPressure", "status": pressure}]);
+        cluster.ledger.set_object("node", Some(LedgerObject::Node(Node::read(&short).into())));
+        assert_eq!(cluster.harm().is_some(), is_harm);
+    }
+}
+
+#[test]
 fn only_a_kill_on_an_overcommitted_node_that_is_short_of_memory_is_harm() {
     let mut cluster = SmallCluster::new();
     cluster.first_pod().last_stop = Some((cluster.world.now, "OOMKilled".into()));

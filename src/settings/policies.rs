@@ -110,3 +110,16 @@ impl ShowValue for DefaultPolicy {
         self.written.clone()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_refusal_of_a_default_policy_names_its_key() {
+        for (key, value) in [("files", "{}"), ("affinity", "true")] {
+            let error = DefaultPolicy::parse(&format!("{{{key}: {value}}}")).unwrap_err();
+            assert!(matches!(error, ValueError::PolicyTooSpecific) && error.to_string().contains(key), "{error}");
+        }
+    }
+}

@@ -111,7 +111,9 @@ pub(crate) enum ValueError {
     #[error(transparent)]
     Policy(#[from] PolicyError),
     /// The default policy would not suit every service.
-    #[error("give it at most one way to update, and no probe, job, analysis, experiment, header, mirror or affinity")]
+    #[error(
+        "give it at most one way to update, and no probe, job, analysis, experiment, header, mirror, affinity or files"
+    )]
     PolicyTooSpecific,
 }
 

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::broadcast,
+    time::{Instant, sleep_until},
+};
 
 use super::book::{Book, DueReading, POLLS_PER_READING, Reading};
 use crate::{
@@ -14,10 +17,10 @@ use crate::{
         Daemon,
         event_feed::{EventFeed, EventListener},
         metrics::Metrics,
-        reader::Reader,
+        reader::{Reader, chain_view::ChainView},
         supervisor::{Controller, RunsOn},
     },
-    lease::{Address, DeploymentId, LeaseId},
+    lease::{Address, DeploymentId, LeaseId, LeaseNamespace},
     market::{
         facts::{Block, ChainLease, OpenLeases},
         funds::ChainClock,
@@ -44,6 +47,10 @@ pub(in crate::controllers) struct ChainFactController {
 /// What the controller keeps from one pass to the next.
 struct Progress {
     book: Book,
+    /// The view from which the followed leases were last worked out.
+    followed_view: Arc<ChainView>,
+    /// The leases that have changed in the index since then.
+    index_changes: broadcast::Receiver<LeaseNamespace>,
     /// The listing that the book has taken last.
     listing: Arc<OpenLeases>,
     /// When the time between two blocks was last measured.
@@ -95,11 +102,22 @@ impl ChainFactController {
         ours
     }
 
-    async fn pass(&self, progress: &mut Progress) {
-        let view = self.reader.chain_view();
+    /// Brings the followed leases up to date, unless both `view` and the index are as they were the last time.
+    fn follow(&self, view: &Arc<ChainView>, progress: &mut Progress) {
+        if Arc::ptr_eq(view, &progress.followed_view) && progress.index_changes.is_empty() {
+            return;
+        }
+        progress.followed_view = view.clone();
+        // It comes before the index is read, so that no change falls between the two.
+        progress.index_changes = self.reader.index().subscribe_to_all();
         for dropped in progress.book.follow(&self.followed_leases(view.leases.keys().cloned())) {
             self.reader.index().set_chain_facts(&dropped, None);
         }
+    }
+
+    async fn pass(&self, progress: &mut Progress) {
+        let view = self.reader.chain_view();
+        self.follow(&view, progress);
         if !Arc::ptr_eq(&view.listing, &progress.listing) {
             progress.listing = view.listing.clone();
             if !progress.book.is_empty() {
@@ -240,6 +258,8 @@ impl Controller for ChainFactController {
     async fn run(&self) {
         let mut progress = Progress {
             book: Book::new(self.chain.settings.clone()),
+            followed_view: Arc::default(),
+            index_changes: self.reader.index().subscribe_to_all(),
             listing: Arc::default(),
             measured_at: None,
             failures: Failures::default(),

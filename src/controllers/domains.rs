@@ -40,7 +40,12 @@ use crate::{
     settings::dns::DnsTarget,
 };
 
+/// The time between two passes while there are look-ups to start or to wait for.
 const PERIOD: Duration = Duration::from_millis(500);
+/// Otherwise there are this many passes in each `dns-recheck`, since each goes through every lease.
+const IDLE_PASSES_PER_RECHECK: u32 = 20;
+/// The longest time between two passes, which is how long a new host may wait for its first look-up.
+const MAX_IDLE_PERIOD: Duration = Duration::from_secs(3);
 /// The least time between two warnings about failed look-ups. Any tenant can make its own fail.
 const WARNING_PERIOD: Duration = Duration::from_mins(5);
 
@@ -66,8 +71,9 @@ impl DomainController {
         let mut tasks = JoinSet::new();
         let mut busy = HashMap::new();
         let mut may_warn_at = Instant::now();
+        let mut pause = PERIOD;
         loop {
-            sleep(PERIOD).await;
+            sleep(pause).await;
             while let Some(ended) = tasks.try_join_next_with_id() {
                 busy.remove(&ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id));
                 if let Ok((_, Err(error))) = ended
@@ -86,6 +92,8 @@ impl DomainController {
             for (namespace, hosts) in due {
                 busy.insert(tasks.spawn(checker.clone().check(namespace.clone(), hosts)).id(), namespace);
             }
+            let idle_period = (settings.dns.recheck / IDLE_PASSES_PER_RECHECK).clamp(PERIOD, MAX_IDLE_PERIOD);
+            pause = if busy.is_empty() { idle_period } else { PERIOD };
         }
     }
 }

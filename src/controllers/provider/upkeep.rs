@@ -113,7 +113,7 @@ impl UpkeepController {
 
     async fn keep_record(&self) -> Result<(), UpkeepError> {
         let published = self.signer.chain.record().await?;
-        let hardware = Hardware::of(self.reader.index().ledger().nodes());
+        let hardware = self.reader.compute(|reader, _| Ok(Hardware::of(reader.index().ledger().nodes()))).await?;
         let environment = self.reader.environment();
         if let Some(update) = record::update(published.as_ref(), &environment.settings, hardware.as_ref())? {
             let submitted = self.send(&AccountMessage::from(&update)).await?;

@@ -7,11 +7,7 @@ use crate::{
     base::{diagnostic::quote, rejection::Rejection},
     builder::{hosts, object::Kind},
     lease::{Address, IdError, LeaseId, dns},
-    manifest::{
-        Group,
-        policy::Policy,
-        service::{Expose, Service},
-    },
+    manifest::{Group, policy::Policy, service::Service},
     observed::lease::Observed,
     record::{blocks::BlockKind, revision::Revision},
     settings::Settings,
@@ -109,8 +105,7 @@ impl Subject {
         let routed = observed.of_kind(Kind::is_route).map(|((_, host), _)| host.clone());
         // A revision that the lease falls back to may have a host that is withheld, and that it could get later.
         let services = groups_of_lease(observed).flat_map(|group| &group.services);
-        let asked_for = services.flat_map(Service::exposes).filter(|expose| expose.is_ingress());
-        let asked_for = asked_for.flat_map(Expose::hosts).cloned();
+        let asked_for = services.flat_map(Service::accepted_hosts).cloned();
         Some(Self {
             owner: observed.id()?.owner().clone(),
             images: images_of_lease(observed).collect(),

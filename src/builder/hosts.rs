@@ -31,8 +31,7 @@ pub(crate) fn of_group(lease: &LeaseId, group: &Group, settings: &Settings) -> V
     let builder = Builder::new(lease, group, settings);
     let mut hosts = Vec::new();
     for service in &group.services {
-        let routed = service.exposes().iter().filter(|expose| expose.is_ingress());
-        hosts.extend(routed.flat_map(Expose::hosts).cloned());
+        hosts.extend(service.accepted_hosts().cloned());
         hosts.extend(generated_host_target(service).and(generated_host(&builder, service)));
     }
     hosts

@@ -41,8 +41,7 @@ pub(crate) fn check_reachable(group: &Group, settings: &Settings) -> Result<(), 
 
 /// The hostnames that the HTTP exposes of `group` accept.
 pub(crate) fn accepted_by(group: &Group) -> Vec<String> {
-    let routed = group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
-    routed.flat_map(|expose| expose.hosts().iter().cloned()).collect()
+    group.services.iter().flat_map(Service::accepted_hosts).cloned().collect()
 }
 
 /// Makes `spec` ask for `hosts`, and hold for its owner those that the lease has and gives up.

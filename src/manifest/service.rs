@@ -67,6 +67,11 @@ impl Service {
         self.expose.as_deref().unwrap_or_default()
     }
 
+    /// The hostnames that its HTTP exposes accept, as they are written.
+    pub fn accepted_hosts(&self) -> impl Iterator<Item = &String> {
+        self.exposes().iter().filter(|expose| expose.is_ingress()).flat_map(Expose::hosts)
+    }
+
     pub fn mounts(&self) -> &[Mount] {
         self.params.as_ref().and_then(|params| params.storage.as_deref()).unwrap_or_default()
     }

@@ -9,7 +9,7 @@ use crate::{
     base::time::add_duration,
     builder::{dns_entry, names, object::Kind, ports, service::leased_ips},
     domains::report::{self, Domain},
-    manifest::service::{Expose, Protocol, Service, ServiceName},
+    manifest::service::{Protocol, Service, ServiceName},
     observed::{lease::Observed, pod::Pod, running::Target},
     record::{
         status::{READY, RECONCILED, RevisionState, TenancyStatus},
@@ -239,11 +239,10 @@ pub(crate) struct PublicPort {
 
 /// The public addresses that `service` has now.
 pub(crate) fn addresses(observed: &Observed, service: &Service, settings: &Settings) -> Addresses {
-    let accepted: Vec<&String> =
-        service.exposes().iter().filter(|expose| expose.is_ingress()).flat_map(Expose::hosts).collect();
+    let accepted: Vec<&String> = service.accepted_hosts().collect();
     Addresses {
         uris: uris(observed, service, &accepted, settings),
-        withheld_hosts: withheld_hosts(observed, &accepted),
+        withheld_hosts: withheld_hosts(observed, service),
         forwarded_ports: forwarded_ports(observed, service, settings),
         ips: leased_ip_ports(observed, service, settings),
         certificates: certificates(observed, service),
@@ -268,8 +267,8 @@ fn uris(observed: &Observed, service: &Service, accepted: &[&String], settings: 
     uris
 }
 
-/// The `accepted` hosts that the lease has no claim to. A revision that is still pending may yet make its claims.
-fn withheld_hosts(observed: &Observed, accepted: &[&String]) -> Vec<String> {
+/// The hosts that `service` accepts and the lease has no claim to. A revision that is still pending may yet make its claims.
+pub(super) fn withheld_hosts(observed: &Observed, service: &Service) -> Vec<String> {
     let has_verdict = observed
         .readable_record()
         .is_some_and(|record| record.status.state_of(record.spec.revision) != RevisionState::Pending);
@@ -277,7 +276,7 @@ fn withheld_hosts(observed: &Observed, accepted: &[&String]) -> Vec<String> {
         return Vec::new();
     }
     let is_claimed = |host: &str| observed.objects.contains_key(&(Kind::ProviderHost, host.into()));
-    accepted.iter().copied().filter(|host| !is_claimed(host)).cloned().collect()
+    service.accepted_hosts().filter(|host| !is_claimed(host)).cloned().collect()
 }
 
 /// The service's forwarded ports that have a node port.

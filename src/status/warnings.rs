@@ -18,7 +18,7 @@ use crate::{
     domains::report,
     manifest::{
         Manifest,
-        service::{Expose, Service, ServiceName},
+        service::{Service, ServiceName},
     },
     observed::lease::Observed,
     record::{
@@ -151,11 +151,10 @@ fn of_service(
 ) -> Vec<StandingWarning> {
     let name = &service.name;
     let mut warnings = Vec::new();
-    let accepted = service.exposes().iter().filter(|expose| expose.is_ingress()).flat_map(Expose::hosts);
-    for fault in accepted.filter_map(|host| report::fault(host, record, settings)) {
+    for fault in service.accepted_hosts().filter_map(|host| report::fault(host, record, settings)) {
         warnings.push(StandingWarning::new(Some(name), fault.reason, fault.message));
     }
-    let withheld = summary::addresses(observed, service, settings).withheld_hosts;
+    let withheld = summary::withheld_hosts(observed, service);
     for host in withheld.into_iter().filter(|host| !record.spec.contested.contains(host)) {
         let message = format!(
             "hostname {} is withheld, as another lease holds it; if that is yours, close it or migrate the hostname",

@@ -6,7 +6,7 @@ use crate::{
     base::{diagnostic::ServicePart, notes::ServiceNotes},
     builder::{context::Builder, kind::Kind, object::Object},
     lease::dns::short_digest,
-    manifest::service::{Expose, Service},
+    manifest::service::Service,
     settings::{RoutingSettings, value::IngressMode},
 };
 
@@ -19,8 +19,13 @@ pub(super) fn covers(builder: &Builder<'_>, host: &str) -> bool {
     if builder.settings.routing.cert_issuer.is_empty() {
         return false;
     }
-    let routed = builder.group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
-    routed.flat_map(Expose::hosts).take(MAX_CERTIFICATES).any(|covered| covered == host)
+    builder
+        .group
+        .services
+        .iter()
+        .flat_map(Service::accepted_hosts)
+        .take(MAX_CERTIFICATES)
+        .any(|covered| covered == host)
 }
 
 /// The name of the Secret that cert-manager stores the certificate of `host` in.

@@ -7,45 +7,23 @@ use crate::{
     client::proto::wire,
     record::{
         autopilot::{Autopilot, AutopilotPolicy, Bounds, Decision, Risks},
-        tuning::{DEFAULT_SOAK_SECONDS, Levels, MAX_SOAK_SECONDS},
+        tuning::Levels,
     },
     settings::commit::CommitLevel,
+    tuning::autopilot_policy::RequestedPolicy,
 };
 
-const DEFAULT_RISE_SECONDS: u32 = 24 * 3600;
-
-/// Validates a policy.
+/// Reads and validates a policy.
 pub(super) fn requested_policy(policy: &wire::AutopilotPolicy) -> Result<AutopilotPolicy, Status> {
-    let min: Levels = policy.min.unwrap_or_default().try_into()?;
-    let max: Levels = policy.max.unwrap_or_default().try_into()?;
-    if [min.storage, min.gpu, max.storage, max.gpu].iter().any(Option::is_some) {
-        return Err(Status::invalid_argument("the autopilot changes only the cpu and the memory level"));
-    }
-    if max == Levels::default() {
-        return Err(Status::invalid_argument("give the autopilot a highest level for cpu, for memory or for both"));
-    }
-    let rise_seconds = policy.rise_seconds.unwrap_or(DEFAULT_RISE_SECONDS);
-    let soak_seconds = policy.soak_seconds.unwrap_or(DEFAULT_SOAK_SECONDS);
-    if rise_seconds == 0 || soak_seconds > MAX_SOAK_SECONDS {
-        return Err(Status::invalid_argument("rises are at least a second apart, and a soak lasts up to a week"));
-    }
-    Ok(AutopilotPolicy {
-        cpu: bounds("cpu", min.cpu, max.cpu)?,
-        memory: bounds("memory", min.memory, max.memory)?,
+    let requested = RequestedPolicy {
+        min: policy.min.unwrap_or_default().try_into()?,
+        max: policy.max.unwrap_or_default().try_into()?,
         risks: requested_risks(policy.cpu_risk, policy.memory_risk, Risks::default())?,
-        rise_seconds,
-        soak_seconds,
+        rise_seconds: policy.rise_seconds,
+        soak_seconds: policy.soak_seconds,
         tolerate: policy.tolerate,
-    })
-}
-
-fn bounds(resource: &str, min: Option<CommitLevel>, max: Option<CommitLevel>) -> Result<Option<Bounds>, Status> {
-    if min > max {
-        return Err(Status::invalid_argument(format!(
-            "give a highest {resource} level that is at least the lowest one"
-        )));
-    }
-    Ok(max.map(|max| Bounds { min: min.unwrap_or(CommitLevel::NONE), max }))
+    };
+    AutopilotPolicy::try_from(requested).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
 pub(super) fn describe(autopilot: &Autopilot) -> wire::Autopilot {

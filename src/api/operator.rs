@@ -43,7 +43,7 @@ use crate::{
     lease::{LeaseId, LeaseNamespace},
     manifest::service::ServiceName,
     market::{
-        closing::{Closing, Payment},
+        closing::Closing,
         command::MarketCommand,
         facts::{ChainLease, ReclamationNotice},
     },
@@ -340,9 +340,7 @@ impl wire::operator_server::Operator for OperatorService {
             self.audit(id, OutsideAction::CloseOnChain, by).await;
             return Ok(Response::new(self.closing_reply(open)));
         }
-        let has_ended_on_chain =
-            payment == Payment::None && observed.readable_record().is_some_and(|record| record.spec.on_chain);
-        let command = LeaseCommand::Close { reason, is_unpaid: closing == Closing::Both || has_ended_on_chain };
+        let command = LeaseCommand::Close { reason, is_unpaid: payment.is_unpaid_after(&closing, &observed) };
         Ok(self.submit(LeaseRequest { id: new_request_id(), lease: id, command, by }).await?)
     }
 

@@ -37,10 +37,9 @@ impl Payment {
         if !Self::is_in_question(observed) {
             return Self::None;
         }
-        let came_from_chain = observed.readable_record().is_some_and(|record| record.spec.on_chain);
         match answer {
             Some(lease) if !lease.has_ended() => Self::Open(lease.into()),
-            None if was_listed || came_from_chain => Self::Unknown,
+            None if was_listed || came_from_chain(observed) => Self::Unknown,
             _ => Self::None,
         }
     }
@@ -60,6 +59,15 @@ impl Payment {
             "{cause}; it is removed here once it is closed there, or with its volumes now by --force"
         )))
     }
+
+    /// Whether a lease that is removed here by this `closing` has ended on chain, or is being closed there.
+    pub fn is_unpaid_after(&self, closing: &Closing<'_>, observed: &Observed) -> bool {
+        *closing == Closing::Both || (*self == Self::None && came_from_chain(observed))
+    }
+}
+
+fn came_from_chain(observed: &Observed) -> bool {
+    observed.readable_record().is_some_and(|record| record.spec.on_chain)
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@
 //! changes by itself, by the advice of [`crate::usage`].
 
 pub(crate) mod autopilot;
+pub(crate) mod autopilot_policy;
 #[cfg(test)]
 mod autopilot_tests;
 #[cfg(test)]

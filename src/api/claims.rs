@@ -1,24 +1,10 @@
 //! Describes the hostnames and the leased IPs that leases hold.
 
-use serde::Deserialize;
-
 use crate::{
-    base::decode,
     builder::object::Kind,
     client::proto::wire,
-    observed::{lease::Leases, metadata::labelled_lease},
+    observed::{claims::ClaimSpec, lease::Leases, metadata::labelled_lease},
 };
-
-/// The fields of a `ProviderHost`'s or a `ProviderLeasedIP`'s spec that a reply has.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ClaimSpec {
-    service_name: String,
-    port: u32,
-    external_port: u32,
-    protocol: String,
-    sharing_key: String,
-}
 
 /// The claims of these `leases`: the hostnames by name, and the leased IPs by lease.
 pub(super) fn reply(leases: &Leases) -> wire::ClaimsReply {
@@ -26,12 +12,13 @@ pub(super) fn reply(leases: &Leases) -> wire::ClaimsReply {
     for (_, observed) in leases {
         for ((kind, name), live) in observed.of_kind(Kind::is_claim) {
             let claim = live.json();
-            let ClaimSpec { service_name: service, port, external_port, protocol, sharing_key } =
-                decode::spec(&claim).value;
+            let ClaimSpec { service_name, port, external_port, protocol, sharing_key } = ClaimSpec::of(&claim);
+            let service = service_name.unwrap_or_default().to_string();
             let lease = labelled_lease(&claim).map(String::from).unwrap_or_default();
             if *kind == Kind::ProviderHost {
                 reply.hostnames.push(wire::HostnameClaim { hostname: name.clone(), lease, service, external_port });
             } else {
+                let sharing_key = sharing_key.unwrap_or_default();
                 reply.ips.push(wire::LeasedIpClaim { lease, service, port, external_port, protocol, sharing_key });
             }
         }

@@ -6,9 +6,10 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use super::{audit, request::Attribution};
 use crate::{
     base::{
         diagnostic::quote,
@@ -23,8 +24,8 @@ use crate::{
     capacity::lease_allocation,
     lease::LeaseId,
     manifest::{Group, service::ServiceName},
-    observed::lease::Observed,
-    record::tenancy::LeaseRecord,
+    observed::{claims::ClaimSpec, lease::Observed},
+    record::tenancy::{LeaseRecord, TenancySpec},
     settings::Settings,
     status::summary,
 };
@@ -58,20 +59,6 @@ pub(crate) struct ClaimMove {
     pub from: Option<(LeaseId, ServiceName)>,
     /// The leased IP that it has there.
     pub address: Option<String>,
-}
-
-/// The fields of a claim's spec that a move goes by.
-#[derive(Default, Deserialize)]
-struct ClaimSpec {
-    service_name: Option<ServiceName>,
-    /// The key that the Services of one leased IP share. A hostname has none.
-    sharing_key: Option<String>,
-}
-
-impl ClaimSpec {
-    fn of(claim: &Value) -> Self {
-        Self::deserialize(at(claim, &["spec"])).unwrap_or_default()
-    }
 }
 
 /// Who has a claim now.
@@ -140,6 +127,29 @@ pub(crate) fn moves(
         }
     }
     Ok(moves)
+}
+
+/// The destination's `spec` with the leased IPs that the `moves` bring it, and with an entry in its audit trail if any
+/// claim changes hands.
+pub(crate) fn destination_spec(
+    spec: &TenancySpec,
+    what: Movable,
+    moves: &[ClaimMove],
+    by: Attribution,
+    now: Timestamp,
+) -> TenancySpec {
+    let mut spec = spec.clone();
+    for moving in moves {
+        if let Some(sharing_key) = ClaimSpec::of(&moving.claim.body).sharing_key
+            && let Some(address) = &moving.address
+        {
+            spec.addresses.insert(sharing_key, address.clone());
+        }
+    }
+    if moves.iter().any(|moving| moving.from.is_some()) {
+        audit::add(&mut spec, what.command(), by, now);
+    }
+    spec
 }
 
 /// Whether a lease's record came from a backup, and is not yet known to agree with what runs.

@@ -2,6 +2,7 @@
 //! even if the revision that made the object is lost.
 
 use k8s_openapi::api::{core::v1::ServiceSpec, networking::v1::IngressSpec};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{metadata::Metadata, object::LiveObject};
@@ -12,7 +13,26 @@ use crate::{
         object::{Kind, ObjectKey},
         service::SHARING_ANNOTATION,
     },
+    manifest::service::ServiceName,
 };
+
+/// The spec of a ProviderHost or a ProviderLeasedIP, as far as Leasehold reads it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ClaimSpec {
+    pub service_name: Option<ServiceName>,
+    pub port: u32,
+    pub external_port: u32,
+    pub protocol: String,
+    /// The key that the Services of one leased IP share. A hostname has none.
+    pub sharing_key: Option<String>,
+}
+
+impl ClaimSpec {
+    pub fn of(claim: &Value) -> Self {
+        decode::spec(claim).value
+    }
+}
 
 /// The ProviderHost or ProviderLeasedIP that a lease must hold to keep this object, if there is one.
 pub(crate) fn needed_by(key: &ObjectKey, live: &LiveObject) -> Option<ObjectKey> {

@@ -9,7 +9,7 @@ use super::{
     assumed::{self, AssumedAllocation},
 };
 use crate::{
-    base::{json::text_at, rejection::Rejection},
+    base::rejection::Rejection,
     builder::object::Kind,
     cluster::source::WatchSource,
     daemon::{
@@ -104,17 +104,7 @@ impl Store {
 
         // The addresses are stored first, so that the new Service asks for its address from the start.
         if let Some(record) = observed.readable_record() {
-            let mut spec = record.spec.clone();
-            for moving in &moves {
-                if let Some(sharing_key) = text_at(&moving.claim.body, &["spec", "sharing_key"])
-                    && let Some(address) = &moving.address
-                {
-                    spec.addresses.insert(sharing_key.into(), address.clone());
-                }
-            }
-            if moves.iter().any(|moving| moving.from.is_some()) {
-                audit::add(&mut spec, what.command(), by, Timestamp::now());
-            }
+            let spec = migration::destination_spec(&record.spec, what, &moves, by, Timestamp::now());
             if spec != record.spec {
                 let written = self.cluster.store(&RecordChange::of_spec(spec), Some(record)).await;
                 written.map_err(|error| self.write_failure(&error))?;

@@ -6,11 +6,8 @@ use serde_json::Value;
 use crate::{
     base::json::text_at,
     builder::object::Kind,
-    record::{earnings, identity::KEY_SECRET_TYPE, revision},
+    record::{earnings, fleet::RELEASE_SECRET_TYPE, identity::KEY_SECRET_TYPE, revision},
 };
-
-/// The `type` of a fleet release's Secret, and the key of the label that it has.
-pub(crate) const RELEASE_SECRET_TYPE: &str = "leasehold.dev/release";
 
 /// A kind of record in the manifests namespace.
 ///

@@ -2,18 +2,18 @@
 
 use std::fmt;
 
-use data_encoding::BASE64;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::kind::RecordKind;
 use crate::{
-    base::json::{at, number_at, put, text_at},
+    base::json::{number_at, put, text_at},
     lease::LeaseNamespace,
     observed::metadata::labelled_lease,
     record::{
         checkpoint::CHECKPOINT_ANNOTATION,
         earnings,
+        fleet::Release,
         format::{self, NewerFormat},
         identity::IdentityKey,
         revision::Revision,
@@ -105,14 +105,9 @@ pub(crate) fn check_format(kind: RecordKind, record: &Value) -> Result<(), Newer
         | RecordKind::Reservation
         | RecordKind::Blocklist => format::check(number_at(record, &["spec", "format"])),
         RecordKind::Revision => Revision::newer(record).map_or(Ok(()), Err),
-        RecordKind::Release => format::check(release_format(record).unwrap_or(0)),
+        RecordKind::Release => Release::check_format(record),
         RecordKind::Earnings => earnings::check_format(record),
         RecordKind::IdentityKey => IdentityKey::check_format(record),
         RecordKind::Manifest | RecordKind::ProviderHost | RecordKind::ProviderLeasedIp => Ok(()),
     }
-}
-
-fn release_format(secret: &Value) -> Option<u32> {
-    let bytes = BASE64.decode(at(secret, &["data", "release"]).as_str()?.as_bytes()).ok()?;
-    Some(number_at(&serde_json::from_slice(&bytes).ok()?, &["format"]))
 }

@@ -12,11 +12,11 @@ use super::{
     source::WatchSource,
 };
 use crate::{
-    backup::kind::{RELEASE_SECRET_TYPE, RecordKind},
+    backup::kind::RecordKind,
     base::json::put,
     builder::object::Kind,
     observed::metadata::Metadata,
-    record::{earnings, identity::KEY_SECRET_TYPE},
+    record::{earnings, fleet::RELEASE_SECRET_TYPE, identity::KEY_SECRET_TYPE},
 };
 
 /// How many times a create is sent again while the API server is busy, or does not yet serve a new CRD.

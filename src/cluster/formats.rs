@@ -62,7 +62,7 @@ fn every_record_of_format_one_loads_whole() {
         assert_keeps(&content(&secret), &content(&revision.encode("lease").secret), "revision");
     }
     for secret in fixtures("releases") {
-        assert_keeps(&content(&secret), &json!(crate::cluster::fleet::read(&secret).unwrap().spec), "release");
+        assert_keeps(&content(&secret), &json!(crate::record::fleet::Release::read(&secret).unwrap().spec), "release");
     }
     for record in fixtures("reservations") {
         assert_keeps(

@@ -2,18 +2,44 @@
 
 use std::collections::BTreeMap;
 
+use data_encoding::BASE64;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::{
+    format::{self, NewerFormat},
     handled_requests::HandledRequests,
     position::{Phase, Position},
     tuning::Levels,
+    versioned::Versioned,
 };
-use crate::lease::LeaseId;
+use crate::{
+    base::{identity::ObjectIdentity, json::text_at},
+    lease::LeaseId,
+};
 
+/// The `type` of a release's Secret, and the key of the label that holds the release's name.
+pub(crate) const RELEASE_SECRET_TYPE: &str = "leasehold.dev/release";
 /// The name of the release that changes commit levels. No application may have it.
 pub(crate) const LEVELS_RELEASE_NAME: &str = "commit-levels";
+
+/// A stored release, or the reason why it cannot be read.
+pub(crate) type StoredRelease = Result<Versioned<Release>, UnreadableRelease>;
+
+/// Why the Secret of a release is left untouched.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum UnreadableRelease {
+    /// The parser's message is dropped, since it could quote a credential.
+    #[error("the Secret {secret} is left untouched, as it is damaged; delete it, and submit the version again")]
+    Damaged { secret: String },
+    #[error("the Secret {secret} is left untouched, as {cause}")]
+    Newer {
+        secret: String,
+        #[source]
+        cause: NewerFormat,
+    },
+}
 
 /// An application's versions, or a change of commit levels, on its way through a fleet's locations.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -40,6 +66,45 @@ pub(crate) struct Release {
     /// The ids of the latest requests that changed this record.
     #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
     pub handled_requests: HandledRequests,
+}
+
+impl Release {
+    /// Reads a release from its Secret.
+    pub fn read(secret: &Value) -> StoredRelease {
+        let ObjectIdentity { name, resource_version, .. } = ObjectIdentity::read(secret);
+        let damaged = || UnreadableRelease::Damaged { secret: name.clone() };
+        let content = content(secret).ok_or_else(damaged)?;
+        format::check_spec(&content).map_err(|cause| UnreadableRelease::Newer { secret: name.clone(), cause })?;
+        let spec = serde_json::from_value(content).map_err(|_| damaged())?;
+        Ok(Versioned { resource_version, spec })
+    }
+
+    /// Refuses a release's Secret that a newer Leasehold wrote. One that is only damaged passes.
+    pub fn check_format(secret: &Value) -> Result<(), NewerFormat> {
+        content(secret).map_or(Ok(()), |content| format::check_spec(&content))
+    }
+
+    /// The name of the Secret of the release called `name`.
+    pub fn secret_name(name: &str) -> String {
+        format!("fleet-{name}")
+    }
+
+    /// The Secret that stores it.
+    pub fn to_secret(&self) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": RELEASE_SECRET_TYPE,
+            "metadata": {"name": Self::secret_name(&self.name), "labels": {RELEASE_SECRET_TYPE: self.name}},
+            "data": {"release": BASE64.encode(json!(self).to_string().as_bytes())},
+        })
+    }
+}
+
+/// The JSON that a release's Secret holds.
+fn content(secret: &Value) -> Option<Value> {
+    let bytes = BASE64.decode(text_at(secret, &["data", "release"])?.as_bytes()).ok()?;
+    serde_json::from_slice(&bytes).ok()
 }
 
 /// One version that was submitted to a release.

@@ -5,13 +5,13 @@ use jiff::Timestamp;
 use super::Reader;
 use crate::{
     base::{json::json_len, rejection::Rejection},
-    cluster::{
-        client::KubeError,
-        fleet::{MAX_RELEASE_BYTES, StoredRelease},
-    },
+    cluster::{client::KubeError, fleet::MAX_RELEASE_BYTES},
     daemon::write::{ReleaseDecision, unavailable},
     fleet::command::{self, ReleaseCommand},
-    record::{fleet::Release, versioned::Versioned},
+    record::{
+        fleet::{Release, StoredRelease},
+        versioned::Versioned,
+    },
     settings::Settings,
 };
 

@@ -1,7 +1,5 @@
 //! Picks the kind of plan that a lease needs, by the state that its record wants.
 
-use std::collections::HashSet;
-
 use super::{
     close,
     context::PlanContext,
@@ -9,7 +7,7 @@ use super::{
     fault::{FailureReason, RevisionFault},
     foundation, jobs,
     operation::{Action, Graph, Subject},
-    prune, ranks, resize,
+    ranks, resize,
     result::Plan,
     suspension,
 };
@@ -101,12 +99,7 @@ fn run_target(observed: &Observed, record: &LeaseRecord, fallback: RevisionChoic
 
 /// The plan of a lease that needs revision `number`, which cannot be read.
 fn without_revision(number: u32, observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Plan {
-    let mut graph = Graph::default();
-    let isolated = foundation::keep(&mut graph, observed, record, context);
-    if record.spec.state == DesiredState::Active {
-        suspension::start_stopped(&mut graph, observed, record, &isolated, |_| true);
-    }
-    prune::delete_lost_routes(&mut graph, observed, context, &HashSet::new());
+    let mut graph = converge::leave_as_it_runs(observed, record, context);
     graph.add(Action::AwaitPresence { subject: Subject::Revision, name: number.to_string() }, &[]);
 
     let error = observed.stored_revision(number).and_then(|stored| stored.content.as_ref().err());

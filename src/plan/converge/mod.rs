@@ -34,7 +34,7 @@ use super::{
     foundation,
     in_place::{self, ObjectsInPlace},
     jobs, node_ports,
-    operation::Action,
+    operation::{Action, Graph},
     prune, recreate,
     result::Plan,
     suspension, unsynced,
@@ -95,18 +95,24 @@ pub(super) fn plan(
     }
 }
 
-/// The plan of a lease that cannot go on without the watch of `resource`. That can last, so the lease is kept isolated,
-/// and a resumed one gets its pods back.
+/// The plan of a lease that cannot go on without the watch of `resource`.
 fn await_watch(resource: &'static str, draft: &DraftPlan<'_>, fallback: RevisionChoice) -> Plan {
     let DraftPlan { observed, record, context, .. } = *draft;
-    let mut plan = Plan { fallback, ready: record.status.is_ready(), ..Plan::default() };
-    let isolated = foundation::keep(&mut plan.graph, observed, record, context);
+    let mut graph = leave_as_it_runs(observed, record, context);
+    graph.add(Action::AwaitWatch { resource }, &[]);
+    Plan { graph, fallback, ready: record.status.is_ready(), ..Plan::default() }
+}
+
+/// The operations of a lease that cannot converge for now. That can last, so the lease is kept isolated, gives up the
+/// routes that it has lost, and gets its pods back if it was resumed.
+pub(super) fn leave_as_it_runs(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Graph {
+    let mut graph = Graph::default();
+    let isolated = foundation::keep(&mut graph, observed, record, context);
     if record.spec.state == DesiredState::Active {
-        suspension::start_stopped(&mut plan.graph, observed, record, &isolated, |_| true);
+        suspension::start_stopped(&mut graph, observed, record, &isolated, |_| true);
     }
-    prune::delete_lost_routes(&mut plan.graph, observed, context, &HashSet::new());
-    plan.graph.add(Action::AwaitWatch { resource }, &[]);
-    plan
+    prune::delete_lost_routes(&mut graph, observed, context, &HashSet::new());
+    graph
 }
 
 /// Adds the operations of the lease's mode to `draft`. The error is why the wanted revision has failed.
@@ -192,7 +198,8 @@ fn lay_foundation<'a>(draft: &mut DraftPlan<'a>, canaries: Vec<Canary<'a>>) -> R
         _ => desired::desired(builder, target, observed, record, &canaries, context),
     };
     // What is withheld depends on other leases, which the digest does not cover.
-    let in_place = digest.filter(|_| withheld.is_empty()).map(|digest| ObjectsInPlace::new(digest, observed, &kept));
+    let in_place =
+        if withheld.is_empty() { digest.map(|digest| ObjectsInPlace::new(digest, observed, &kept)) } else { None };
     draft.kept.extend(kept);
     draft.kept.extend(jobs::lasting(observed, record));
 

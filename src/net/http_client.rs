@@ -86,6 +86,11 @@ impl HttpClient {
         Ok(JsonReply { status: head.status, headers: head.headers, body })
     }
 
+    /// Asks for JSON, and leaves it to the caller to parse the reply.
+    pub async fn get(&self, url: &str) -> Result<http::Response<Vec<u8>>, HttpError> {
+        self.execute(self.request(Method::GET, url, String::new())?).await
+    }
+
     /// Sends a request that a library has made.
     pub async fn send(&self, request: http::Request<Vec<u8>>) -> Result<http::Response<Vec<u8>>, HttpError> {
         self.execute(request.try_into()?).await

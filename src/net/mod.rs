@@ -9,4 +9,5 @@ pub(crate) mod certificate_files;
 pub(crate) mod dns;
 pub(crate) mod http_client;
 pub(crate) mod limits;
+pub(crate) mod prometheus;
 pub(crate) mod tls;

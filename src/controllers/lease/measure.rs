@@ -15,7 +15,7 @@ use crate::{
     cluster::client::KubeClient,
     daemon::{Daemon, queue::Queue},
     lease::LeaseNamespace,
-    net::http_client::HttpClient,
+    net::prometheus,
     observed::priority::Priority,
     rollout::{
         analysis,
@@ -167,11 +167,11 @@ impl Measurer {
     }
 
     async fn ask_prometheus(&self, query: &str) -> Option<Value> {
-        let query = form_urlencoded::Serializer::new(String::new()).append_pair("query", query).finish();
-        let url = format!("{}/api/v1/query?{query}", self.prometheus_url.trim_end_matches('/'));
-        let answer = async { HttpClient::shared()?.exchange(http::Method::GET, &url, String::new()).await }.await;
-        let answer = answer.map(|reply| (reply.status, reply.body));
-        let (status, reply) = answer.inspect_err(|cause| tracing::warn!(%cause, "cannot ask Prometheus")).ok()?;
-        if status.is_success() { reply } else { None }
+        let answer = prometheus::query(&self.prometheus_url, query).await;
+        let reply = answer.inspect_err(|cause| tracing::warn!(%cause, "cannot ask Prometheus")).ok()?;
+        if !reply.status().is_success() {
+            return None;
+        }
+        serde_json::from_slice(reply.body()).ok().filter(Value::is_object)
     }
 }

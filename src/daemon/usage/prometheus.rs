@@ -5,7 +5,10 @@ use jiff::Timestamp;
 
 use crate::{
     base::diagnostic::printable,
-    net::http_client::{HttpClient, HttpError},
+    net::{
+        http_client::HttpError,
+        prometheus::{QueryRange, query_range},
+    },
     record::usage::UsageBlock,
     usage::{
         prometheus::{BlockReplies, Figure, RangeReply},
@@ -18,8 +21,6 @@ use crate::{
 pub(crate) enum PrometheusError {
     #[error("cannot ask Prometheus for the usage history: {0}")]
     Http(#[from] HttpError),
-    #[error("the URL of Prometheus is not valid")]
-    Url(#[from] http::Error),
     #[error("Prometheus's URL answers {0}, and not as its query API does; give the URL that /api/v1 is under")]
     NotPrometheus(StatusCode),
     #[error("Prometheus refuses a query for the usage history: {}", printable(.0))]
@@ -39,15 +40,9 @@ pub(crate) async fn block(
     if last_end < first_end {
         return Ok(replies.into_block());
     }
+    let range = QueryRange { start: first_end, end: last_end, step_seconds: schedule.interval_seconds };
     for figure in Figure::ALL {
-        let query = form_urlencoded::Serializer::new(String::new())
-            .append_pair("query", &figure.query(schedule))
-            .append_pair("start", &first_end.to_string())
-            .append_pair("end", &last_end.to_string())
-            .append_pair("step", &schedule.interval_seconds.to_string())
-            .finish();
-        let request = http::Request::get(format!("{}/api/v1/query_range?{query}", url.trim_end_matches('/')));
-        let response = HttpClient::shared()?.send(request.body(Vec::new())?).await?;
+        let response = query_range(url, &figure.query(schedule), &range).await?;
         let not_prometheus = || PrometheusError::NotPrometheus(response.status());
         let reply: RangeReply = serde_json::from_slice(response.body()).map_err(|_| not_prometheus())?;
         if let Some(error) = reply.error {

@@ -1,7 +1,7 @@
 //! Runs a command in one of a lease's pods, and passes its streams on.
 
 use futures::{SinkExt, Stream, StreamExt, channel::mpsc::Sender, stream};
-use kube::api::{AttachedProcess, TerminalSize};
+use kube::api::TerminalSize;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::{io::ReaderStream, task::AbortOnDropHandle};
 use tonic::{Code, Status, Streaming};
@@ -79,24 +79,12 @@ impl Execution {
         let stderr = chunks(process.stderr()).map(|stderr| wire::ExecOutput { stderr, ..wire::ExecOutput::default() });
         let feeder = AbortOnDropHandle::new(tokio::spawn(feed(input, process.stdin(), process.terminal_size())));
         let status = process.take_status();
-        let running = Running { process, _feeder: feeder };
         let end = stream::iter(status).then(|status| status).map(move |status| {
-            let _ = &running;
+            // Each aborts its task when it is dropped, so both must live as long as the stream.
+            let _ = (&process, &feeder);
             last_reply(status.map(ExecEnd::of))
         });
         Ok(stream::select(stdout, stderr).map(Ok).chain(end).boxed())
-    }
-}
-
-/// A command's connection to its pod, which ends when this is dropped.
-struct Running {
-    process: AttachedProcess,
-    _feeder: AbortOnDropHandle<()>,
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.process.abort();
     }
 }
 

@@ -59,7 +59,8 @@ pub(crate) enum ReadError {
 impl ReadError {
     /// The error for a fault that the JSON parser has found in `text`.
     fn in_json(error: &serde_json::Error, text: &str) -> Self {
-        let (line, column) = (error.line(), error.column());
+        let line = error.line();
+        let column = error.column();
         // The parser takes a number that is cut short for a wrong one.
         let is_at_end = text.split('\n').skip(line.saturating_sub(1)).map(str::len).eq([column]);
         if error.is_eof() || (error.is_syntax() && is_at_end) {

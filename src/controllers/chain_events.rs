@@ -34,12 +34,14 @@ impl ChainEventController {
         Self { chain, feed: daemon.chain_events.clone(), metrics: daemon.metrics.clone() }
     }
 
-    /// Passes events on until the subscription ends.
-    async fn listen(&self) -> Result<Infallible, SubscriptionError> {
+    /// Passes events on until the subscription ends. It sets `has_worked` once a block has come.
+    async fn listen(&self, has_worked: &mut bool) -> Result<Infallible, SubscriptionError> {
         let mut subscription = Subscription::open(&self.chain.settings).await?;
         loop {
             for event in subscription.next().await? {
-                if matches!(event, MarketEvent::Block(_)) && self.metrics.chain_subscribed.set(1) == 0 {
+                if matches!(event, MarketEvent::Block(_)) && !*has_worked {
+                    *has_worked = true;
+                    self.metrics.chain_subscribed.set(1);
                     tracing::info!("the chain's events are coming");
                 }
                 self.feed.publish(event);
@@ -56,10 +58,11 @@ impl Controller for ChainEventController {
         let mut failures = 0;
         let mut reported = LastError::default();
         loop {
-            let Err(error) = self.listen().await;
+            let mut has_worked = false;
+            let Err(error) = self.listen(&mut has_worked).await;
             self.feed.publish(MarketEvent::Gap);
-            let had_worked = self.metrics.chain_subscribed.set(0) == 1;
-            if had_worked {
+            self.metrics.chain_subscribed.set(0);
+            if has_worked {
                 failures = 0;
                 reported.clear();
             }

@@ -64,7 +64,10 @@ pub(crate) fn with_change(observed: &Observed, change: &RecordChange, context: &
             spec: change.spec.clone(),
             status: old.map_or_else(|| TenancyStatus::initial(&change.spec), |old| old.status.clone()),
             // A new revision ends a hold.
-            provenance: old.filter(|_| change.revision.is_none()).map_or(Provenance::Trusted, |old| old.provenance),
+            provenance: match old {
+                Some(old) if change.revision.is_none() => old.provenance,
+                _ => Provenance::Trusted,
+            },
             checkpoint: None,
         })));
     }

@@ -33,7 +33,7 @@ pub(crate) fn free_by_node(ledger: &Ledger, settings: &Settings, now: Timestamp)
 
 /// Those of the leases in `queue` that can have the `goal`'s requests, each after the ones before it.
 pub(super) fn leases_with_room<'a>(
-    mut queue: Vec<&'a LeaseNamespace>,
+    queue: Vec<&'a LeaseNamespace>,
     leases: &Leases,
     goal: &TuningGoal<'_>,
     mut free: ByNode,
@@ -50,19 +50,19 @@ pub(super) fn leases_with_room<'a>(
             }
         }
     }
-    queue.retain(|namespace| {
+    let mut with_room = Vec::new();
+    for namespace in queue {
         let Some(needs) = by_namespace.get(namespace).and_then(|observed| growth_by_node(observed, goal)) else {
-            return false;
+            continue;
         };
-        let has_room = needs.iter().all(|(node, needed)| free.get(node).is_some_and(|free| free.covers(needed)));
-        if has_room {
+        if needs.iter().all(|(node, needed)| free.get(node).is_some_and(|free| free.covers(needed))) {
             for (node, needed) in needs {
                 free.entry(node).and_modify(|free| *free -= needed);
             }
+            with_room.push(namespace);
         }
-        has_room
-    });
-    queue
+    }
+    with_room
 }
 
 /// How much more the lease's pods would request on each node. `None` if a replica that would grow has no settled place.

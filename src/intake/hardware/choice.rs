@@ -21,14 +21,14 @@ impl Admission<'_> {
         candidate.demand.hardware = given.clone();
 
         let choices = group_hardware::candidates(self.ledger, self.settings, &candidate.demand).unwrap_or_default();
-        let with_room = choices.iter().find(|hardware| {
+        for hardware in &choices {
             candidate.move_to(hardware);
-            self.shortfalls_on_todays_nodes(&change.spec, &candidate.revision).is_empty()
-        });
+            if self.shortfalls_on_todays_nodes(&change.spec, &candidate.revision).is_empty() {
+                return;
+            }
+        }
         let has_run = self.observed.readable_record().is_some_and(|record| record.status.deployed.is_some());
-        let chosen = if let Some(choice) = with_room {
-            choice.clone()
-        } else if has_run && candidate.revision.group().tee_type().is_none() {
+        let chosen = if has_run && candidate.revision.group().tee_type().is_none() {
             // A lease that runs without a fabric must not come to wait for one.
             given
         } else {

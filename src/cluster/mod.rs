@@ -36,6 +36,7 @@ mod reply;
 mod resource_type;
 pub(crate) mod source;
 pub(crate) mod sync_state;
+pub(crate) mod text_secret;
 mod transport;
 pub(crate) mod watch;
 

@@ -17,13 +17,12 @@ use tokio::time::sleep;
 
 use crate::{
     base::errors::root_cause,
-    cluster::client::KubeError,
+    cluster::{client::KubeError, text_secret::TextSecret},
     daemon::{
         Daemon,
         certificate_secrets::{self, CERTIFICATE_KEY, CHALLENGE_KEY, PRIVATE_KEY},
         metrics::Metrics,
         supervisor::{Controller, RunsOn},
-        text_secret::TextSecret,
     },
     net::{
         backoff::Backoff,

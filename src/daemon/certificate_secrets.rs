@@ -2,8 +2,7 @@
 //!
 //! They are in the manifests namespace. If one is lost, the leader gets a new certificate.
 
-use super::text_secret::TextSecret;
-use crate::cluster::client::KubeClient;
+use crate::cluster::{client::KubeClient, text_secret::TextSecret};
 
 const LABEL: &str = "leasehold.dev/gateway-certificate";
 /// The entry with the certificate chain in use, in PEM.

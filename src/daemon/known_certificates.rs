@@ -14,11 +14,13 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use x509_parser::pem::parse_x509_pem;
 
-use super::text_secret::TextSecret;
 use crate::{
     base::{identity::ObjectIdentity, time::has_passed},
     builder::object::Kind,
-    cluster::client::{KubeClient, KubeError, ResourceType},
+    cluster::{
+        client::{KubeClient, KubeError, ResourceType},
+        text_secret::TextSecret,
+    },
     lease::Address,
 };
 

@@ -25,7 +25,6 @@ pub(crate) mod reader;
 mod scrape;
 pub(crate) mod store;
 pub(crate) mod supervisor;
-pub(crate) mod text_secret;
 pub(crate) mod usage;
 mod usage_metrics;
 pub(crate) mod write;

@@ -12,11 +12,8 @@ use tokio::{
 use tokio_rustls::rustls::sign::CertifiedKey;
 
 use crate::{
-    cluster::client::KubeClient,
-    daemon::{
-        certificate_secrets::{self, CERTIFICATE_KEY, CHALLENGE_KEY, PRIVATE_KEY},
-        text_secret::TextSecret,
-    },
+    cluster::{client::KubeClient, text_secret::TextSecret},
+    daemon::certificate_secrets::{self, CERTIFICATE_KEY, CHALLENGE_KEY, PRIVATE_KEY},
     net::certificate_files::PemFiles,
     settings::Settings,
 };

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     base::rejection::Rejection,
     chain::{Chain, ChainError, wallet::Wallet},
-    cluster::client::KubeError,
+    cluster::{client::KubeError, text_secret::TextSecret},
     daemon::{
         Daemon, certificate_secrets,
         journal::SharedJournal,
@@ -21,7 +21,6 @@ use crate::{
         reader::Reader,
         store::Store,
         supervisor::{Controller, RunsOn},
-        text_secret::TextSecret,
     },
     net::backoff::Backoff,
     provider::{

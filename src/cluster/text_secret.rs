@@ -6,11 +6,8 @@ use data_encoding::BASE64;
 use serde::Deserialize;
 use serde_json::{Map, json};
 
-use crate::{
-    base::decode,
-    builder::object::Kind,
-    cluster::client::{ApiPath, KubeClient, KubeError, ResourceType},
-};
+use super::client::{ApiPath, KubeClient, KubeError, ResourceType};
+use crate::{base::decode, builder::object::Kind};
 
 /// The part of a Secret that has its entries.
 #[derive(Default, Deserialize)]

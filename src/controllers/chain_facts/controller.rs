@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::book::{Book, DueReading, POLLS_PER_READING, Reading};
+use super::cache::{DeploymentCache, DueReading, POLLS_PER_READING, Reading};
 use crate::{
     base::errors::LastError,
     chain::{Chain, ChainError},
@@ -46,12 +46,12 @@ pub(in crate::controllers) struct ChainFactController {
 
 /// What the controller keeps from one pass to the next.
 struct Progress {
-    book: Book,
+    cache: DeploymentCache,
     /// The view from which the followed leases were last worked out.
     followed_view: Arc<ChainView>,
     /// The leases that have changed in the index since then.
     index_changes: broadcast::Receiver<LeaseNamespace>,
-    /// The listing that the book has taken last.
+    /// The listing that the cache has taken last.
     listing: Arc<OpenLeases>,
     /// When the time between two blocks was last measured.
     measured_at: Option<Instant>,
@@ -110,7 +110,7 @@ impl ChainFactController {
         progress.followed_view = view.clone();
         // It comes before the index is read, so that no change falls between the two.
         progress.index_changes = self.reader.index().subscribe_to_all();
-        for dropped in progress.book.follow(&self.followed_leases(view.leases.keys().cloned())) {
+        for dropped in progress.cache.follow(&self.followed_leases(view.leases.keys().cloned())) {
             self.reader.index().set_chain_facts(&dropped, None);
         }
     }
@@ -120,39 +120,39 @@ impl ChainFactController {
         self.follow(&view, progress);
         if !Arc::ptr_eq(&view.listing, &progress.listing) {
             progress.listing = view.listing.clone();
-            if !progress.book.is_empty() {
+            if !progress.cache.is_empty() {
                 let block = self.set_clock(progress).await;
                 if let Some(height) = view.listing.height.or(block.map(|block| block.height)) {
-                    progress.book.note_listing(&view.listing, height);
-                    self.publish(&mut progress.book);
+                    progress.cache.note_listing(&view.listing, height);
+                    self.publish(&mut progress.cache);
                 }
             }
         }
 
-        let due = progress.book.due(view.problem.is_none(), Timestamp::now());
-        if !due.is_empty() && progress.book.clock.is_none() {
+        let due = progress.cache.due(view.problem.is_none(), Timestamp::now());
+        if !due.is_empty() && progress.cache.clock.is_none() {
             self.set_clock(progress).await;
         }
         let due = self.read_leases(due, progress).await;
         if !due.is_empty() {
             // A notice is among the leases, and does not wait for the other queries.
-            self.publish(&mut progress.book);
+            self.publish(&mut progress.cache);
         }
 
         for (id, reading) in due.iter().zip(join_all(due.iter().map(|id| self.read(id))).await) {
             let reading = self.answer_of(reading, progress);
-            progress.book.note_reading(id, reading, Timestamp::now());
+            progress.cache.note_reading(id, reading, Timestamp::now());
         }
-        let providers = progress.book.due_providers(Timestamp::now());
+        let providers = progress.cache.due_providers(Timestamp::now());
         for (address, record) in providers.iter().zip(join_all(providers.iter().map(|due| self.record(due))).await) {
             let record = self.answer_of(record, progress).flatten();
-            progress.book.note_provider(address, record, Timestamp::now());
+            progress.cache.note_provider(address, record, Timestamp::now());
         }
-        self.publish(&mut progress.book);
+        self.publish(&mut progress.cache);
     }
 
-    fn publish(&self, book: &mut Book) {
-        for (lease, facts) in book.take_unpublished(Timestamp::now()) {
+    fn publish(&self, cache: &mut DeploymentCache) {
+        for (lease, facts) in cache.take_unpublished(Timestamp::now()) {
             self.reader.index().set_chain_facts(&lease, Some(facts));
         }
     }
@@ -164,10 +164,10 @@ impl ChainFactController {
         let outcomes = join_all(unlisted.iter().map(|due| self.leases(&due.id))).await;
         for (DueReading { id, .. }, outcome) in unlisted.into_iter().zip(outcomes) {
             if let Some((leases, height)) = self.answer_of(outcome, progress) {
-                progress.book.note_leases(&id, leases, height);
+                progress.cache.note_leases(&id, leases, height);
                 known.push(id);
             } else {
-                progress.book.note_reading(&id, None, Timestamp::now());
+                progress.cache.note_reading(&id, None, Timestamp::now());
             }
         }
         known
@@ -190,17 +190,17 @@ impl ChainFactController {
         None
     }
 
-    /// Sets the book's clock by a recent block, and gives that block.
+    /// Sets the cache's clock by a recent block, and gives that block.
     async fn set_clock(&self, progress: &mut Progress) -> Option<Block> {
         let block = self.chain.recent_block().await.ok()?;
-        let mut block_time = progress.book.clock.map(|clock| clock.block_time);
+        let mut block_time = progress.cache.clock.map(|clock| clock.block_time);
         let polls = if block_time.is_some() { POLLS_PER_READING } else { 1 };
         if progress.measured_at.is_none_or(|at| at.elapsed() >= self.chain.settings.poll.saturating_mul(polls)) {
             progress.measured_at = Some(Instant::now());
             let measured = self.chain.block_time(block).await;
             block_time = self.answer_of(measured, progress).flatten().or(block_time);
         }
-        progress.book.clock = block_time.map(|block_time| ChainClock { block, block_time });
+        progress.cache.clock = block_time.map(|block_time| ChainClock { block, block_time });
         Some(block)
     }
 
@@ -234,15 +234,15 @@ impl ChainFactController {
     }
 }
 
-/// Gives the book each event until the next pass is due, which is sooner if an event is about a lease.
-async fn listen(events: &mut EventListener, book: &mut Book) {
+/// Gives the cache each event until the next pass is due, which is sooner if an event is about a lease.
+async fn listen(events: &mut EventListener, cache: &mut DeploymentCache) {
     let start = Instant::now();
     let mut next_pass = start + PERIOD;
     loop {
         tokio::select! {
             () = sleep_until(next_pass) => return,
             event = events.next() => {
-                book.note_event(&event);
+                cache.note_event(&event);
                 if matches!(event, MarketEvent::ReclamationStarted(_) | MarketEvent::LeaseClosed(_)) {
                     next_pass = start + MIN_PERIOD;
                 }
@@ -257,7 +257,7 @@ impl Controller for ChainFactController {
 
     async fn run(&self) {
         let mut progress = Progress {
-            book: Book::new(self.chain.settings.clone()),
+            cache: DeploymentCache::new(self.chain.settings.clone()),
             followed_view: Arc::default(),
             index_changes: self.reader.index().subscribe_to_all(),
             listing: Arc::default(),
@@ -269,7 +269,7 @@ impl Controller for ChainFactController {
         let mut events = self.events.listen();
         loop {
             self.pass(&mut progress).await;
-            listen(&mut events, &mut progress.book).await;
+            listen(&mut events, &mut progress.cache).await;
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The requests depend on the number of deployments alone: no pod can cause one.
 
-mod book;
+mod cache;
 pub(super) mod controller;
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::book::{Book, DueReading, Reading};
+use super::cache::{DeploymentCache, DueReading, Reading};
 use crate::{
     lease::LeaseId,
     manifest::money::{Coin, Coins},
@@ -44,9 +44,9 @@ fn lease(id: LeaseId, state: &str, price: &str) -> ChainLease {
     }
 }
 
-/// A book, and the chain that it reads. Each deployment was settled at height 0 with `funds`.
+/// A cache, and the chain that it reads. Each deployment was settled at height 0 with `funds`.
 struct Bench {
-    book: Book,
+    cache: DeploymentCache,
     leases: Vec<ChainLease>,
     funds: u64,
     is_down: bool,
@@ -57,11 +57,11 @@ struct Bench {
 
 impl Bench {
     fn new(leases: Vec<ChainLease>, funds: u64) -> Self {
-        let mut book = Book::new(ChainSettings::default());
+        let mut cache = DeploymentCache::new(ChainSettings::default());
         let block = Block { height: 0, time: at(0) };
-        book.clock = Some(ChainClock { block, block_time: Duration::from_secs(BLOCK_SECONDS) });
-        book.follow(&leases.iter().map(|lease| lease.id.clone()).filter(|id| id.gseq() == 1).collect());
-        Self { book, leases, funds, is_down: false, requests: 0, told: None }
+        cache.clock = Some(ChainClock { block, block_time: Duration::from_secs(BLOCK_SECONDS) });
+        cache.follow(&leases.iter().map(|lease| lease.id.clone()).filter(|id| id.gseq() == 1).collect());
+        Self { cache, leases, funds, is_down: false, requests: 0, told: None }
     }
 
     /// Makes a pass for each of these seconds, with a listing in every thirtieth.
@@ -70,29 +70,29 @@ impl Bench {
             let height = second / BLOCK_SECONDS;
             if second % 30 == 0 && !self.is_down {
                 let siblings = self.leases.iter().filter(|lease| !lease.has_ended()).cloned().collect();
-                self.book.note_listing(&OpenLeases { siblings, ..OpenLeases::default() }, height);
+                self.cache.note_listing(&OpenLeases { siblings, ..OpenLeases::default() }, height);
             }
-            for due in self.book.due(!self.is_down, at(second)) {
+            for due in self.cache.due(!self.is_down, at(second)) {
                 self.requests += 1 + usize::from(due.needs_leases);
                 self.read(&due, height, at(second));
             }
-            let mut updates = self.book.take_unpublished(at(second)).into_iter();
+            let mut updates = self.cache.take_unpublished(at(second)).into_iter();
             self.told = updates.find(|(lease, _)| *lease == id(1, 1)).map(|(_, facts)| facts).or(self.told.take());
         }
     }
 
     fn read(&mut self, due: &DueReading, height: u64, now: Timestamp) {
         if self.is_down {
-            return self.book.note_reading(&due.id, None, now);
+            return self.cache.note_reading(&due.id, None, now);
         }
         if due.needs_leases {
             let own = self.leases.iter().filter(|lease| lease.id.order().deployment() == due.id);
-            self.book.note_leases(&due.id, own.cloned().collect(), height);
+            self.cache.note_leases(&due.id, own.cloned().collect(), height);
         }
         let held: Coins = [format!("{}uact", self.funds).parse::<Coin>().unwrap()].into_iter().collect();
         let deployment = DeploymentOnChain { state: "active".into(), groups: Vec::new() };
         let deployment = Some(DeploymentReading { deployment, escrow: Some((0, held)), height: None });
-        self.book.note_reading(&due.id, Some(Reading { deployment, height }), now);
+        self.cache.note_reading(&due.id, Some(Reading { deployment, height }), now);
     }
 
     fn told(&self) -> &ChainFacts {
@@ -158,12 +158,12 @@ fn while_the_chain_is_down_facts_stay_and_funds_still_run_low() {
 fn an_event_is_read_at_once_and_again_if_the_node_was_behind() {
     let mut bench = Bench::new(vec![lease(id(1, 1), "active", "1")], 1_000_000);
     bench.run(0..2);
-    bench.book.note_event(&MarketEvent::ReclamationStarted(id(1, 1)));
-    bench.book.note_event(&MarketEvent::LeaseCreated(id(2, 2)));
+    bench.cache.note_event(&MarketEvent::ReclamationStarted(id(1, 1)));
+    bench.cache.note_event(&MarketEvent::LeaseCreated(id(2, 2)));
     bench.run(2..4);
     assert_eq!((bench.requests, bench.told().leases[0].state.as_str()), (3, "active"));
     bench.leases[0].state = "reclaiming".into();
-    bench.book.note_event(&MarketEvent::Block(1));
+    bench.cache.note_event(&MarketEvent::Block(1));
     bench.run(4..5);
     assert_eq!((bench.requests, bench.told().leases[0].state.as_str()), (5, "reclaiming"));
 }
@@ -172,7 +172,7 @@ fn an_event_is_read_at_once_and_again_if_the_node_was_behind() {
 fn a_lease_that_a_listing_lacks_has_ended_only_if_its_own_reading_says_so() {
     let mut bench = Bench::new(vec![lease(id(1, 1), "active", "1"), lease(id(1, 2), "active", "1")], 1_000_000);
     bench.run(0..2);
-    bench.book.note_listing(&OpenLeases::default(), 1);
+    bench.cache.note_listing(&OpenLeases::default(), 1);
     bench.run(2..3);
     assert_eq!(bench.told().leases.len(), 2);
     for lease in &mut bench.leases {
@@ -181,7 +181,7 @@ fn a_lease_that_a_listing_lacks_has_ended_only_if_its_own_reading_says_so() {
     bench.run(3..300);
     let [own] = &bench.told().leases[..] else { panic!("another provider's lease that has ended is left out") };
     assert_eq!((own.state.as_str(), &bench.told().funds, bench.requests), ("insufficient_funds", &None, 5));
-    assert_eq!(bench.book.follow(&BTreeSet::new()), [id(1, 1)]);
+    assert_eq!(bench.cache.follow(&BTreeSet::new()), [id(1, 1)]);
 }
 
 #[test]
@@ -189,7 +189,7 @@ fn a_reclamation_that_a_listing_shows_is_told_though_no_reading_succeeds() {
     let mut bench = Bench::new(vec![lease(id(1, 1), "active", "1")], 1_000_000);
     bench.run(0..2);
     let reclaimed = ChainLease { notice: ReclamationNotice::RunsUntil(at(3600)), ..lease(id(1, 1), "reclaiming", "1") };
-    bench.book.note_listing(&OpenLeases { siblings: vec![reclaimed], ..OpenLeases::default() }, 1);
+    bench.cache.note_listing(&OpenLeases { siblings: vec![reclaimed], ..OpenLeases::default() }, 1);
     bench.is_down = true;
     bench.run(2..3);
     assert_eq!(bench.told().leases[0].reclamation.as_ref().map(|notice| notice.deadline), Some(at(3600)));

@@ -35,7 +35,7 @@ const MAX_URGENT_READINGS: usize = 16;
 const MAX_ROUTINE_READINGS: usize = 4;
 
 /// All that one replica knows of its leases' deployments.
-pub(super) struct Book {
+pub(super) struct DeploymentCache {
     settings: ChainSettings,
     deployments: BTreeMap<DeploymentId, Deployment>,
     /// Each provider's record if it has been had, and when to ask for it next.
@@ -78,7 +78,7 @@ pub(super) struct Reading {
     pub height: u64,
 }
 
-impl Book {
+impl DeploymentCache {
     pub fn new(settings: ChainSettings) -> Self {
         Self {
             settings,

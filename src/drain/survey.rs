@@ -7,18 +7,14 @@ use jiff::Timestamp;
 use super::impact::{self, Downtime};
 use crate::{
     base::time::add_duration,
-    builder::object::Kind,
+    builder::{labels::NODE_TOPOLOGY, object::Kind},
     capacity::{
         evacuation::{Evacuation, Evacuee},
         ledger::Ledger,
     },
     lease::{LeaseId, LeaseNamespace},
     manifest::service::ServiceName,
-    observed::{
-        lease::Observed,
-        node::{HOSTNAME_LABEL, Node},
-        pod::Pod,
-    },
+    observed::{lease::Observed, node::Node, pod::Pod},
     settings::Settings,
     status::nodes::remedy,
 };
@@ -85,8 +81,8 @@ impl Surveyor<'_> {
                 found.push((namespace, &**observed, pod, Evacuee::of(pod, observed, self.ledger)));
             }
             let mut hosts =
-                self.ledger.claims_of(namespace).values().filter_map(|topology| topology.get(HOSTNAME_LABEL));
-            if found.len() == count_before && hosts.any(|host| Some(host) == node.labels.get(HOSTNAME_LABEL)) {
+                self.ledger.claims_of(namespace).values().filter_map(|topology| topology.get(NODE_TOPOLOGY));
+            if found.len() == count_before && hosts.any(|host| Some(host) == node.labels.get(NODE_TOPOLOGY)) {
                 idle_volumes.push(namespace.clone());
             }
         }
@@ -192,9 +188,7 @@ impl Surveyor<'_> {
 /// How many replicas the workload of `pod` wants, and how many of them are available.
 fn replica_counts(pod: &Pod, observed: &Observed) -> (u32, u32) {
     let mut workloads = observed.of_kind(Kind::is_workload).map(|(_, live)| live);
-    let own = workloads.find(|live| {
-        live.role == pod.role && live.service.as_ref().or(live.canary_of.as_ref()) == pod.service.as_ref()
-    });
+    let own = workloads.find(|live| live.role == pod.role && live.owning_service() == pod.service.as_ref());
     own.and_then(|live| live.workload.as_ref()).map_or((0, 0), |workload| (workload.wanted, workload.available))
 }
 

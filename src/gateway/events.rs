@@ -66,9 +66,9 @@ impl Gateway {
             stream::once(async move { reader.events(&namespace).await }).boxed()
         };
         let viewer = Viewer { namespace, services: access.services.clone(), sees_whole_lease };
-        let feed = EventFeed { gateway: self, viewer, batches, standing: None };
+        let event_stream = EventStream { gateway: self, viewer, batches, standing: None };
         let end = stream::iter([Ok(closing(CLOSE_NORMAL, ""))]);
-        Ok(MessageStream::until_error(feed.into_messages().chain(end).boxed(), slots))
+        Ok(MessageStream::until_error(event_stream.into_messages().chain(end).boxed(), slots))
     }
 
     /// All that is wrong with a lease, the gravest last.
@@ -112,7 +112,7 @@ impl Gateway {
 }
 
 /// One stream of a lease's events.
-struct EventFeed {
+struct EventStream {
     gateway: Arc<Gateway>,
     viewer: Viewer,
     batches: BoxStream<'static, Result<Vec<Event>, KubeError>>,
@@ -120,11 +120,11 @@ struct EventFeed {
     standing: Option<Warnings>,
 }
 
-impl EventFeed {
+impl EventStream {
     fn into_messages(self) -> FallibleMessages {
-        let batches = stream::try_unfold(self, |mut feed| async move {
-            let messages = feed.next_messages().await?;
-            Ok::<_, GatewayError>(messages.map(|messages| (stream::iter(messages).map(Ok), feed)))
+        let batches = stream::try_unfold(self, |mut event_stream| async move {
+            let messages = event_stream.next_messages().await?;
+            Ok::<_, GatewayError>(messages.map(|messages| (stream::iter(messages).map(Ok), event_stream)))
         });
         batches.try_flatten().boxed()
     }
@@ -247,7 +247,7 @@ fn service_of(event: &Event, observed: &Observed) -> Option<ServiceName> {
 fn service_by_label(kind: &str, name: &str, observed: &Observed) -> Option<ServiceName> {
     let object =
         observed.objects.iter().find(|((its_kind, its_name), _)| its_kind.as_str() == kind && its_name == name);
-    let of_object = object.and_then(|(_, live)| live.service.as_ref().or(live.canary_of.as_ref()));
+    let of_object = object.and_then(|(_, live)| live.owning_service());
     let pod = observed.pods.get(name).map(|pod| &**pod).or_else(|| observed.pods_of_job(name).next());
     let of_pod = pod.and_then(|pod| pod.service.as_ref().or(pod.job_service.as_ref()));
     of_object.or(of_pod).cloned()

@@ -126,7 +126,7 @@ fn pods_beyond(staying: u32, subject: Subject, name: &str, observed: &Observed) 
         return Vec::new();
     }
     let Some(workload) = observed.objects.get(&(kind, name.into())) else { return Vec::new() };
-    let Some(service) = workload.service.as_ref().or(workload.canary_of.as_ref()) else { return Vec::new() };
+    let Some(service) = workload.owning_service() else { return Vec::new() };
     let pods = observed.pods_of(service).filter(|pod| pod.is_live() && pod.role == workload.role);
     pods.skip(staying as usize).map(|pod| pod.name.clone()).collect()
 }

@@ -124,6 +124,11 @@ impl LiveObject {
         live
     }
 
+    /// The service that it belongs to, whether or not it is part of that service's canary.
+    pub fn owning_service(&self) -> Option<&ServiceName> {
+        self.service.as_ref().or(self.canary_of.as_ref())
+    }
+
     /// Whether it is a Service that listens on `port`.
     pub fn has_port(&self, port: u32) -> bool {
         let ports = decode::spec::<ServiceSpec>(&self.json()).value.ports.unwrap_or_default();

@@ -25,7 +25,7 @@ pub(crate) fn annotations(rank: u32) -> Value {
 /// Adds a rank for each pod that has none, shares its own with another pod, or has one that is out of range.
 pub(super) fn assign(graph: &mut Graph, observed: &Observed) {
     for (_, live) in observed.of_kind(|kind| kind == Kind::Deployment) {
-        let Some(service) = live.service.as_ref().or(live.canary_of.as_ref()) else { continue };
+        let Some(service) = live.owning_service() else { continue };
         let Some(workload) = &live.workload else { continue };
         let pods =
             observed.pods_of(service).filter(|pod| pod.is_live() && !pod.has_stable_name && pod.role == live.role);

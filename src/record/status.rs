@@ -172,6 +172,11 @@ impl TenancyStatus {
         self.condition(READY).is_some_and(|condition| condition.status == "True")
     }
 
+    /// The [`RECONCILED`] condition, if the last reconcile could not do all that it should.
+    pub fn held_up(&self) -> Option<&Condition> {
+        self.condition(RECONCILED).filter(|condition| condition.status == "False")
+    }
+
     /// The latest generation that clients are told has been seen. Whoever waits for a verdict then finds its Event.
     pub fn reported_generation(&self) -> i64 {
         self.unpublished_events.first().map_or(self.observed_generation, |owed| owed.generation - 1)

@@ -15,7 +15,7 @@ use crate::{
     observed::{lease::Observed, pod::Pod, redaction::Redactor},
     plan::fault::FailureReason,
     record::{
-        status::{RECONCILED, TenancyStatus, WARNINGS},
+        status::{TenancyStatus, WARNINGS},
         tenancy::LeaseRecord,
     },
     resources::amounts::Unit,
@@ -175,7 +175,7 @@ impl Examination<'_> {
             return Some(concern);
         }
         let objects = self.observed.of_kind(Kind::is_workload).map(|(_, live)| live);
-        let mut own = objects.filter(|live| live.service.as_ref().or(live.canary_of.as_ref()) == Some(name));
+        let mut own = objects.filter(|live| live.owning_service() == Some(name));
         if let Some(refusal) = own.find_map(|live| live.workload.as_ref()?.refusal.as_ref()) {
             return Some(Concern::explained(
                 "PodsRefused",
@@ -240,8 +240,7 @@ impl Examination<'_> {
 
     /// What keeps the daemon from writing all that it plans.
     fn obstacle(&self) -> Option<Concern> {
-        let reconciled = self.status.condition(RECONCILED)?;
-        (reconciled.status == "False").then(|| Concern::named("HeldUp"))
+        self.status.held_up().map(|_| Concern::named("HeldUp"))
     }
 
     /// The command that an update waits for.

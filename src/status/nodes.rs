@@ -2,10 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::{
-    observed::{lease::Observed, node::NodeTrouble, pod::Pod},
-    record::status::RECONCILED,
-};
+use crate::observed::{lease::Observed, node::NodeTrouble, pod::Pod};
 
 /// The most pods that one sentence names.
 const MAX_NAMED_PODS: usize = 3;
@@ -39,8 +36,7 @@ pub(crate) fn disruption(observed: &Observed) -> Option<Disruption> {
 
 /// What an operator should know and do about the nodes of the lease's pods, in a clause each.
 pub(crate) fn advice(observed: &Observed, now: Timestamp) -> Vec<String> {
-    let reconciled = observed.readable_record().and_then(|record| record.status.condition(RECONCILED));
-    let is_held_up = reconciled.is_some_and(|condition| condition.status == "False");
+    let is_held_up = observed.readable_record().is_some_and(|record| record.status.held_up().is_some());
     let mut clauses = Vec::new();
     for (node, trouble) in &observed.troubled_nodes {
         let on_node = observed.pods.values().filter(|pod| pod.usage.node.as_ref() == Some(node));

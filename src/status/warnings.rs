@@ -21,12 +21,7 @@ use crate::{
         service::{Service, ServiceName},
     },
     observed::lease::Observed,
-    record::{
-        revision::Revision,
-        status::{RECONCILED, WARNINGS},
-        template::PinnedTemplate,
-        tenancy::LeaseRecord,
-    },
+    record::{revision::Revision, status::WARNINGS, template::PinnedTemplate, tenancy::LeaseRecord},
     sdl::Document,
     settings::Settings,
 };
@@ -105,8 +100,7 @@ pub(crate) fn of_state(observed: &Observed, settings: &Settings, now: Timestamp)
     for condition in WARNINGS.into_iter().filter_map(|kind| status.condition(kind)) {
         warnings.push(StandingWarning::new(None, &condition.reason, &condition.message));
     }
-    if let Some(reconciled) = status.condition(RECONCILED)
-        && reconciled.status == "False"
+    if let Some(reconciled) = status.held_up()
         && has_passed(reconciled.last_transition_time.0, MIN_HOLD_UP, now)
     {
         warnings.push(StandingWarning::new(None, "HeldUp", &reconciled.message));

@@ -27,7 +27,6 @@ use crate::{
         node::{Node, NodeTraits, NodeTrouble},
         priority::Priority,
     },
-    record::status::RECONCILED,
 };
 
 /// Everything that the index holds under one lock.
@@ -271,8 +270,7 @@ impl Contents {
 
 /// Whether the lease's last reconcile could not do all that it should.
 fn is_held_up(lease: &Observed) -> bool {
-    let reconciled = lease.readable_record().and_then(|record| record.status.condition(RECONCILED));
-    reconciled.is_some_and(|condition| condition.status == "False")
+    lease.readable_record().is_some_and(|record| record.status.held_up().is_some())
 }
 
 /// The entries of `by_node` for the nodes on which the lease has a pod.

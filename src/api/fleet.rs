@@ -5,9 +5,11 @@ use std::{cmp::Ordering, fmt::Display, sync::Arc};
 use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
-use super::reply::{Reply, number, unavailable};
+use super::reply::{Reply, unavailable};
 use crate::{
-    base::{diagnostic::quote, json::non_empty, rejection::Rejection, request_id::new_request_id},
+    base::{
+        diagnostic::quote, json::non_empty, number::saturating_u32, rejection::Rejection, request_id::new_request_id,
+    },
     client::{
         fleet::locations::{self, LocationConnections},
         proto::wire,
@@ -62,12 +64,12 @@ pub(crate) fn describe_release(release: &Release, now: Timestamp) -> wire::Fleet
         submitted_at: format!("{:.0}", submitted.submitted_at),
     });
     let waves = release.waves.iter().enumerate().map(|(index, locations)| wire::FleetWave {
-        number: number(index + 1),
+        number: saturating_u32(index + 1),
         locations: locations.clone(),
         state: wave_state(release, index).into(),
     });
     let schedule = release.projection(now).into_iter().map(|step| wire::FleetStep {
-        wave: number(step.stage.wave + 1),
+        wave: saturating_u32(step.stage.wave + 1),
         step: if step.stage.is_soak { "soak" } else { "ramp" }.into(),
         share: step.stage.share,
         fleet_share: step.fleet_share,

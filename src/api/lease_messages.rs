@@ -5,12 +5,9 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{
-    access::Role,
-    reply::{number, time},
-};
+use super::{access::Role, reply::time};
 use crate::{
-    base::rejection::Rejection,
+    base::{number::saturating_u32, rejection::Rejection},
     client::proto::wire,
     daemon::{reader::Reader, write::Warning},
     domains::report::{DnsRecord, Domain},
@@ -35,7 +32,7 @@ use crate::{
 impl From<Warning> for wire::Warning {
     fn from(Warning { message, fix, position }: Warning) -> Self {
         let (line, column) = position.unwrap_or_default();
-        Self { message, fix, line: number(line), column: number(column) }
+        Self { message, fix, line: saturating_u32(line), column: saturating_u32(column) }
     }
 }
 
@@ -101,8 +98,8 @@ impl Describer {
             namespace: namespace.to_string(),
             state: state.as_str().into(),
             message,
-            generation: record.map_or(0, |record| number(record.generation)),
-            observed_generation: record.map_or(0, |record| number(record.status.reported_generation())),
+            generation: record.map_or(0, |record| saturating_u32(record.generation)),
+            observed_generation: record.map_or(0, |record| saturating_u32(record.status.reported_generation())),
             revision: record.and_then(|record| Some(self.revision(record, record.spec.revisions.last()?))),
             deployed_revision: record.and_then(|record| record.status.deployed).unwrap_or(0),
             services: services.collect(),
@@ -206,8 +203,8 @@ fn service_status(observed: &Observed, service: &Service, revision: u32, setting
         image: service.image.clone(),
         revision,
         count: service.count,
-        ready: number(live_pods().filter(|pod| pod.ready).count()),
-        updated: number(live_pods().filter(|pod| Some(&pod.template) == wanted_digest).count()),
+        ready: saturating_u32(live_pods().filter(|pod| pod.ready).count()),
+        updated: saturating_u32(live_pods().filter(|pod| Some(&pod.template) == wanted_digest).count()),
         certificates: certificates.collect(),
         domains: addresses.domains.into_iter().map(domain).collect(),
         uris: addresses.uris,

@@ -5,12 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
-use super::{
-    reply::{Reply, number},
-    tuning::tune_status,
-};
+use super::{reply::Reply, tuning::tune_status};
 use crate::{
-    base::{json::non_empty, request_id::new_request_id},
+    base::{json::non_empty, number::saturating_u32, request_id::new_request_id},
     chain::Chain,
     client::proto::location_wire as wire,
     daemon::{
@@ -57,8 +54,8 @@ fn describe(observed: &Observed, settings: &Settings) -> Option<wire::Placement>
         version: placed.version.clone(),
         state: placed.state.into(),
         share: placed.share,
-        healthy: number(placed.healthy),
-        total: number(placed.total),
+        healthy: saturating_u32(placed.healthy),
+        total: saturating_u32(placed.total),
     });
     Some(wire::Placement {
         lease: observed.id()?.to_string(),

@@ -8,9 +8,10 @@ use tonic::{Request, Response};
 use super::{
     access::{ApiCaller, Role},
     earnings,
-    reply::{Reply, amounts, number, time},
+    reply::{Reply, amounts, time},
 };
 use crate::{
+    base::number::saturating_u32,
     chain::Chain,
     client::proto::wire,
     daemon::{
@@ -54,10 +55,10 @@ impl MarketService {
             bidding: settings.bidding.as_str().into(),
             paused: book.paused,
             height: if report.height > 0 { report.height.to_string() } else { String::new() },
-            open_orders: number(report.open_orders),
+            open_orders: saturating_u32(report.open_orders),
             bids: bids.collect(),
             wins: book.wins,
-            leases: number(report.leases),
+            leases: saturating_u32(report.leases),
             income: amounts(&report.income),
             earned: amounts(&report.earned),
             locked: amounts(&report.locked),

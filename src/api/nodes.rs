@@ -3,9 +3,9 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tonic::{Request, Response, Status};
 
-use super::reply::{Reply, number, time};
+use super::reply::{Reply, time};
 use crate::{
-    base::json::non_empty,
+    base::{json::non_empty, number::saturating_u32},
     client::proto::wire,
     daemon::{reader::Reader, writer::Writer},
     drain::{
@@ -54,7 +54,7 @@ impl From<PodMove> for wire::PodMove {
             reason,
             ties,
             downtime: downtime.to_string(),
-            restart_seconds: restart_time.map(|time| number(time.as_secs())),
+            restart_seconds: restart_time.map(|time| saturating_u32(time.as_secs())),
         }
     }
 }

@@ -13,13 +13,14 @@ use super::{
     lease_messages::{self, Describer, require_record},
     lease_watches,
     refusal::refusal,
-    reply::{Reply, ReplyStream, number, unavailable},
+    reply::{Reply, ReplyStream, unavailable},
     top,
 };
 use crate::{
     base::{
         diagnostic::quote,
         json::non_empty,
+        number::saturating_u32,
         rejection::{Rejection, not_found},
         request_id::new_request_id,
     },
@@ -97,7 +98,7 @@ impl OperatorService {
             lease: lease.to_string(),
             namespace: lease.namespace(),
             revision: accepted.revision,
-            generation: number(accepted.generation),
+            generation: saturating_u32(accepted.generation),
             changed: accepted.changed,
             warnings: accepted.warnings.into_iter().map(Into::into).collect(),
             uris: uris.unwrap_or_default(),

@@ -16,11 +16,6 @@ pub(super) fn unavailable(error: &KubeError) -> Status {
     Rejection::Unavailable(error.to_string()).into()
 }
 
-/// Converts a count to the `uint32` of the protos. One that does not fit becomes the largest that does.
-pub(super) fn number(value: impl TryInto<u32>) -> u32 {
-    value.try_into().unwrap_or(u32::MAX)
-}
-
 /// Formats a time as RFC 3339, in UTC and in whole seconds.
 pub(super) fn time(time: &Time) -> String {
     time.0.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()

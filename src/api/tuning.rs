@@ -10,10 +10,10 @@ use tonic::{Request, Response, Status};
 use super::{
     advice, autopilot,
     inventory::demand_of_document,
-    reply::{Reply, ReplyStream, number, time},
+    reply::{Reply, ReplyStream, time},
 };
 use crate::{
-    base::{json::non_empty, request_id::new_request_id},
+    base::{json::non_empty, number::saturating_u32, request_id::new_request_id},
     client::{proto::wire, usage::describe_history},
     daemon::{reader::Reader, writer::Writer},
     observed::redaction::Redactor,
@@ -143,7 +143,7 @@ fn describe_change(change: &LevelChange, leases: &Leases, reader: &Reader) -> wi
         soak_seconds: change.pace.soak_seconds,
         waves: describe_waves(change),
         members: members.collect(),
-        deferred_pods: number(driver::count_deferred_pods(leases)),
+        deferred_pods: saturating_u32(driver::count_deferred_pods(leases)),
         is_automatic: change.automatic.is_some(),
     }
 }

@@ -9,6 +9,7 @@ pub(crate) mod identity;
 pub(crate) mod json;
 pub(crate) mod lenient;
 pub(crate) mod notes;
+pub(crate) mod number;
 pub(crate) mod rejection;
 pub(crate) mod request_id;
 pub(crate) mod text_type;

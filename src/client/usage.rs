@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::proto::wire;
 use crate::{
+    base::number::saturating_u32,
     record::usage::{SLOTS_PER_BLOCK, UsageBlock},
     resources::amounts::{Unit, nearest, to_float},
     usage::{
@@ -25,7 +26,13 @@ pub(crate) fn describe_advice(
     notes: Vec<String>,
 ) -> wire::Advice {
     let [cpu, memory] = Measured::ALL.map(|resource| Some(describe_resource(advice.on(resource), price_of(resource))));
-    wire::Advice { cpu, memory, history: Some(describe_coverage(&advice.coverage)), nodes: count(advice.nodes), notes }
+    wire::Advice {
+        cpu,
+        memory,
+        history: Some(describe_coverage(&advice.coverage)),
+        nodes: saturating_u32(advice.nodes),
+        notes,
+    }
 }
 
 fn describe_resource(advice: &ResourceAdvice, price: MonthlyPrice) -> wire::ResourceAdvice {
@@ -81,9 +88,9 @@ fn describe_coverage(coverage: &Coverage) -> wire::UsageCoverage {
         start: coverage.start.map(|start| start.to_string()).unwrap_or_default(),
         end: coverage.end.map(|end| end.to_string()).unwrap_or_default(),
         measured_seconds: coverage.measured.as_secs(),
-        workloads: count(coverage.workloads),
-        oom_kills: count(coverage.oom_kills),
-        evictions: count(coverage.evictions),
+        workloads: saturating_u32(coverage.workloads),
+        oom_kills: saturating_u32(coverage.oom_kills),
+        evictions: saturating_u32(coverage.evictions),
         throttled: coverage.throttled,
     }
 }
@@ -125,10 +132,6 @@ fn describe_reading(reading: Reading) -> wire::UsageRow {
 
 fn time(unix_seconds: i64) -> String {
     Timestamp::from_second(unix_seconds).unwrap_or_default().to_string()
-}
-
-fn count(number: usize) -> u32 {
-    number.try_into().unwrap_or(u32::MAX)
 }
 
 fn rounded(value: f64, places: i32) -> f64 {

@@ -1,6 +1,6 @@
 //! Amounts as the chain has them: exact, with 18 places.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr};
+use std::{borrow::Cow, collections::BTreeMap, fmt, iter::Sum, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -64,6 +64,12 @@ impl Decimal {
     /// Writes the amount with all 18 decimal places, as the chain does.
     pub fn with_all_places(self) -> String {
         format!("{}.{:018}", self.floor(), self.0 % ONE)
+    }
+}
+
+impl Sum for Decimal {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::ZERO, Self::plus)
     }
 }
 
@@ -148,7 +154,7 @@ impl Coins {
 
     /// Returns a number to sort by: the sum of all denominations, as if they were worth the same. New leases have only one.
     pub fn rank(&self) -> Decimal {
-        self.0.values().copied().fold(Decimal::ZERO, Decimal::plus)
+        self.0.values().copied().sum()
     }
 
     /// Returns one coin for each denomination.

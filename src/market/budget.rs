@@ -42,7 +42,7 @@ impl MarketSpec {
 
     fn fees_last_hour_where(&self, now: Timestamp, counts: impl Fn(&FeesSpent) -> bool) -> Decimal {
         let recent = self.fees.iter().filter(|spent| !has_passed(spent.at.0, FEE_ENTRY_LIFETIME, now));
-        recent.filter(|spent| counts(spent)).fold(Decimal::ZERO, |sum, spent| sum.plus(spent.amount))
+        recent.filter(|spent| counts(spent)).map(|spent| spent.amount).sum()
     }
 
     /// Counts a transaction's fee. It is `routine` if the transaction is part of a round of withdrawals.

@@ -14,7 +14,7 @@ use crate::{
 /// A height from which a settlement is sure to overdraw the account, which closes the deployment. With one lease it is
 /// the first such height.
 pub(crate) fn overdrawn_at(escrow: &Escrow, denom: &str) -> u64 {
-    let rate = escrow.rates.iter().fold(Decimal::ZERO, |sum, rate| sum.plus(*rate));
+    let rate: Decimal = escrow.rates.iter().copied().sum();
     if rate == Decimal::ZERO {
         return u64::MAX;
     }

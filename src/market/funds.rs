@@ -38,7 +38,7 @@ pub(crate) fn at_height(settled_at: u64, held: &Coins, leases: &[ChainLease], he
         leases.iter().filter(|lease| !lease.has_ended()).filter_map(|lease| lease.price.as_ref()).collect();
     // The chain has all of a deployment's groups priced in one denomination.
     let denom = &prices.first()?.denom;
-    let rate = prices.iter().fold(Decimal::ZERO, |sum, price| sum.plus(price.amount));
+    let rate: Decimal = prices.iter().map(|price| price.amount).sum();
     let held = held.amount_of(denom);
     let paid_blocks = held.0.checked_div(rate.0)?.try_into().unwrap_or(u64::MAX);
     let earned = rate.times(height.saturating_sub(settled_at));

@@ -7,6 +7,17 @@ use crate::{lease::Address, manifest::money::Coin};
 pub(crate) const UACT: &str = "uact";
 /// The denomination that fees are paid in: a millionth of an AKT.
 pub(crate) const UAKT: &str = "uakt";
+/// How many units of either denomination make one token.
+pub(crate) const UNITS_PER_TOKEN: u32 = 1_000_000;
+
+/// The name of the token of which `denom` is the unit, if it is known.
+pub(crate) fn token_name(denom: &str) -> Option<&'static str> {
+    match denom {
+        UACT => Some("ACT"),
+        UAKT => Some("AKT"),
+        _ => None,
+    }
+}
 
 /// A message that is about no order or lease.
 #[derive(Debug, Clone, PartialEq)]

@@ -43,7 +43,7 @@ impl MarketSpec {
         if balances.amount_of(UAKT) >= settings.below || awaits_payout {
             return Ok(None);
         }
-        let burnt = self.burns.iter().fold(Decimal::ZERO, |sum, burn| sum.plus(burn.amount));
+        let burnt: Decimal = self.burns.iter().map(|burn| burn.amount).sum();
         let allowed = Decimal(settings.max_per_day.0.saturating_sub(burnt.0));
         let least = MIN_BURN.min(settings.amount).min(settings.max_per_day).max(Decimal::whole(1));
         if allowed < least {

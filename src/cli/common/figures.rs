@@ -4,13 +4,11 @@ use super::{output::or_dash, table::Table};
 use crate::{
     client::proto::wire::{self, Figures},
     manifest::money::Coin,
+    provider::message::{UNITS_PER_TOKEN, token_name},
     record::tuning::Levels,
     resources::amounts::{Unit, round_down, to_float, without_trailing_zeros},
 };
 
-/// The denominations that have a token's name, with that name.
-const TOKENS: [(&str, &str); 2] = [("uact", "ACT"), ("uakt", "AKT")];
-const UNITS_PER_TOKEN: f64 = 1e6;
 /// How many marks fill a bar.
 const BAR_MARKS: i64 = 20;
 /// How many marks may go on past a full bar.
@@ -30,10 +28,10 @@ pub(crate) fn percent(part: i64, all: i64) -> String {
 pub(crate) fn money(amounts: &[String]) -> String {
     let show = |text: &String| {
         let Ok(Coin { amount, denom }) = text.parse() else { return text.clone() };
-        let Some((_, token)) = TOKENS.iter().find(|(known, _)| *known == denom) else {
+        let Some(token) = token_name(&denom) else {
             return format!("{:.0}{denom}", amount.to_float());
         };
-        let tokens = amount.to_float() / UNITS_PER_TOKEN;
+        let tokens = amount.to_float() / f64::from(UNITS_PER_TOKEN);
         format!("{tokens:.*} {token}", if tokens < 1.0 { 6 } else { 2 })
     };
     or_dash(&amounts.iter().map(show).collect::<Vec<_>>().join(" + "))

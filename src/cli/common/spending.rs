@@ -21,7 +21,7 @@ use crate::{
         submit::{self, Submitted},
     },
     manifest::money::{Coin, Decimal},
-    provider::message::{AccountMessage, UACT, UAKT},
+    provider::message::{AccountMessage, UNITS_PER_TOKEN, token_name},
     settings::Settings,
 };
 
@@ -88,12 +88,8 @@ pub(crate) fn chain_of(settings: &Settings) -> Result<Arc<Chain>, CliError> {
 
 /// Writes a coin, and for AKT and ACT also how many whole tokens that is.
 pub(crate) fn show_coin(coin: &Coin) -> String {
-    let token = match coin.denom.as_str() {
-        UAKT => "AKT",
-        UACT => "ACT",
-        _ => return coin.to_string(),
-    };
-    format!("{coin} ({} {token})", Decimal(coin.amount.0 / 1_000_000))
+    let Some(token) = token_name(&coin.denom) else { return coin.to_string() };
+    format!("{coin} ({} {token})", Decimal(coin.amount.0 / u128::from(UNITS_PER_TOKEN)))
 }
 
 impl<T: Args> SpendArgs<T> {

@@ -2,6 +2,7 @@
 
 use super::overview::{NodeSupply, ProviderOverview, ResourceSum, ResourceSupply};
 use crate::{
+    base::number::saturating_u32,
     builder::resources::millicores,
     chain::wire::akash::{inventory::v1 as inventory, provider::v1 as wire},
     settings::Settings,
@@ -27,11 +28,11 @@ pub(super) fn status(overview: &ProviderOverview, settings: &Settings) -> wire::
     wire::Status {
         errors: Vec::new(),
         cluster: Some(wire::ClusterStatus {
-            leases: Some(wire::Leases { active: count(overview.active.len()) }),
+            leases: Some(wire::Leases { active: saturating_u32(overview.active.len()) }),
             inventory: Some(inventory),
         }),
-        bid_engine: Some(wire::BidEngineStatus { orders: count(overview.pending.len()) }),
-        manifest: Some(wire::ManifestStatus { deployments: count(overview.deployments) }),
+        bid_engine: Some(wire::BidEngineStatus { orders: saturating_u32(overview.pending.len()) }),
+        manifest: Some(wire::ManifestStatus { deployments: saturating_u32(overview.deployments) }),
         public_hostnames: if hostname.is_empty() { Vec::new() } else { vec![hostname.clone()] },
         timestamp: None,
         reclamation_window: if window.is_zero() { None } else { window.try_into().ok() },
@@ -51,7 +52,7 @@ fn reservations(each: &[ResourceSum]) -> wire::ReservationsMetric {
         ephemeral_storage: Some(quantity(total.ephemeral_storage)),
         storage: total.storage.into_iter().map(|(class, bytes)| (class, quantity(bytes))).collect(),
     };
-    wire::ReservationsMetric { count: count(each.len()), resources: Some(resources) }
+    wire::ReservationsMetric { count: saturating_u32(each.len()), resources: Some(resources) }
 }
 
 /// A node as Akash's inventory describes it.
@@ -109,8 +110,4 @@ fn quantity(amount: i64) -> inventory::Quantity {
 /// The quantity for an amount of millicores.
 fn cpu_quantity(amount: i64) -> inventory::Quantity {
     inventory::Quantity { string: millicores(amount.unsigned_abs()) }
-}
-
-fn count(number: usize) -> u32 {
-    number.try_into().unwrap_or(u32::MAX)
 }

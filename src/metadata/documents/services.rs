@@ -1,6 +1,7 @@
 //! What a pod may know of each of its lease's services.
 
 use crate::{
+    base::number::saturating_u32,
     builder::{GpuChoice, placement},
     domains::report::{DnsRecord, Domain},
     manifest::service::Service,
@@ -37,7 +38,7 @@ pub(super) fn describe(observed: &Observed, service: &Service, revision: u32, se
     let ready = observed.pods_of(&service.name).filter(|pod| pod.is_live() && pod.ready).count();
     wire::Service {
         count: service.count,
-        ready: ready.try_into().unwrap_or(u32::MAX),
+        ready: saturating_u32(ready),
         resources: Some(wire::Resources {
             cpu_millis: leased.cpu.units,
             memory_bytes: leased.memory.size,

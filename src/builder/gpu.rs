@@ -69,12 +69,12 @@ impl GpuChoice {
         self.model == ANY_MODEL
     }
 
-    /// Whether `card` is of this kind.
-    pub(crate) fn allows(&self, card: &Self) -> bool {
-        self.vendor == card.vendor
-            && (self.is_any_model() || self.model == card.model)
-            && (self.ram.is_none() || self.ram == card.ram)
-            && (self.interface.is_none() || self.interface == card.interface)
+    /// Whether `gpu` is of this kind.
+    pub(crate) fn allows(&self, gpu: &Self) -> bool {
+        self.vendor == gpu.vendor
+            && (self.is_any_model() || self.model == gpu.model)
+            && (self.ram.is_none() || self.ram == gpu.ram)
+            && (self.interface.is_none() || self.interface == gpu.interface)
     }
 
     /// Reads `vendor/VENDOR/model/MODEL[/ram/SIZE][/interface/KIND]`.

@@ -32,7 +32,7 @@ pub(crate) const TEMPLATE_HASH: &str = "pod-template-hash";
 pub(crate) const ISOLATED: &str = "leasehold.dev/isolated";
 /// The value of [`ISOLATED`], in place of `true`, where other leases may send to all ports but the attestation sidecar's.
 pub(crate) const ATTESTED: &str = "attested";
-/// The topology key that makes each node a domain of its own.
+/// The topology key that makes each node a domain of its own. A local volume names its node by it.
 pub(crate) const NODE_TOPOLOGY: &str = "kubernetes.io/hostname";
 /// Names the interconnect group of a pod, which shares no node with the group's other pods.
 pub(crate) const INTERCONNECT_GROUP: &str = "akash.network/interconnect-group";

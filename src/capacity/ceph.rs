@@ -36,10 +36,10 @@ pub(super) fn free_bytes(ledger: &Ledger) -> BTreeMap<&str, (i64, SharedDisks<'_
     for cluster in ledger.ceph_clusters() {
         let classes: Vec<PooledClass<'_>> =
             ledger.storage_classes().filter_map(|class| with_pool(class, cluster, ledger)).collect();
-        let promised: f64 =
+        let claimed: f64 =
             classes.iter().map(|class| to_float(ledger.claimed_bytes(class.name)) * class.overhead).sum();
         // Snapshots and object stores take space that no claim accounts for.
-        let raw_free = to_float(cluster.usable_bytes) - promised.max(to_float(cluster.used_bytes));
+        let raw_free = to_float(cluster.usable_bytes) - claimed.max(to_float(cluster.used_bytes));
 
         for PooledClass { name, pool, overhead } in &classes {
             let has_only_some_disks = pool.has_crush_root || (pool.has_device_class && cluster.has_mixed_disks);

@@ -107,7 +107,7 @@ impl<'a> ClusterSnapshot<'a> {
         snapshot
     }
 
-    /// The ephemeral storage that is promised to volumes on the node's own disk.
+    /// The ephemeral storage that is allocated to volumes on the node's own disk.
     pub fn volumes_on_disk(&self, node: &Node) -> Amounts {
         let classes = self.storage.iter().filter(|(_, capacity)| capacity.is_on_node_disks);
         let bytes = classes.map(|(class, _)| self.ledger.claimed_bytes_on(class, node)).sum();

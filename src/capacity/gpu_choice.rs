@@ -17,23 +17,23 @@ use crate::{
     resources::shape::Shape,
 };
 
-/// By service, each kind of card that its pods could end up with, in as much detail as the nodes' labels give.
-pub(crate) type PossibleCards = BTreeMap<ServiceName, BTreeSet<GpuChoice>>;
+/// By service, each kind of GPU that its pods could end up with, in as much detail as the nodes' labels give.
+pub(crate) type PossibleGpus = BTreeMap<ServiceName, BTreeSet<GpuChoice>>;
 
-/// The cards that the services of `demand` could get, with `chosen` in place of their tenant's alternatives. An `a100`
+/// The GPUs that the services of `demand` could get, with `chosen` in place of their tenant's alternatives. An `a100`
 /// may be one with 40Gi or with 80Gi, and the scheduler decides which.
-pub(crate) fn possible_cards(ledger: &Ledger, demand: &Demand, chosen: &GpuChoices) -> PossibleCards {
+pub(crate) fn possible_gpus(ledger: &Ledger, demand: &Demand, chosen: &GpuChoices) -> PossibleGpus {
     let in_cluster: BTreeSet<GpuChoice> = ledger.nodes().flat_map(Node::gpus_in_detail).collect();
-    let cards_for = |allowed: GpuChoice| {
-        let matching: Vec<GpuChoice> = in_cluster.iter().filter(|card| allowed.allows(card)).cloned().collect();
+    let gpus_for = |allowed: GpuChoice| {
+        let matching: Vec<GpuChoice> = in_cluster.iter().filter(|gpu| allowed.allows(gpu)).cloned().collect();
         if matching.is_empty() { vec![allowed] } else { matching }
     };
     let asking = demand.services.iter().filter(|service| service.resources.gpu.units > 0);
-    let cards = asking.map(|service| {
+    let possible = asking.map(|service| {
         let allowed = chosen.get(&service.name).map_or_else(|| alternatives(service), |gpu| vec![gpu.clone()]);
-        (service.name.clone(), allowed.into_iter().flat_map(cards_for).collect())
+        (service.name.clone(), allowed.into_iter().flat_map(gpus_for).collect())
     });
-    cards.collect()
+    possible.collect()
 }
 
 /// A GPU that a service could get.

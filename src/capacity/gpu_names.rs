@@ -14,7 +14,7 @@ pub(super) fn look_up(
     measured_gib: Option<u64>,
     configured: &[GpuModel],
 ) -> Option<GpuChoice> {
-    // GPU feature discovery marks the product of a time-sliced card.
+    // GPU feature discovery marks the product of a time-sliced GPU.
     let product = product.strip_suffix("-SHARED").unwrap_or(product);
     if let Some(row) = configured.iter().find(|row| row.product.eq_ignore_ascii_case(product)) {
         return Some(GpuChoice::new(vendor, &row.model).with_ram(&row.ram).with_interface(&row.interface));

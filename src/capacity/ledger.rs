@@ -14,12 +14,12 @@ use super::{
     supply::Supply,
 };
 use crate::{
-    builder::hardware::OrderedHardware,
+    builder::{hardware::OrderedHardware, labels::NODE_TOPOLOGY},
     lease::{LeaseId, LeaseNamespace},
     observed::{
         addresses::{AddressPool, ServiceUsage},
         ceph::{CephCluster, CephPool},
-        node::{HOSTNAME_LABEL, Node},
+        node::Node,
         runtime_class::RuntimeClass,
         storage::{PersistentVolume, ReportedStorage, StorageCapacity, StorageClass},
     },
@@ -168,7 +168,7 @@ impl Ledger {
     fn count_volume(&mut self, volume: &PersistentVolume, sign: i64) -> Option<LeaseNamespace> {
         let (namespace, name) = volume.claim.as_ref()?;
         adjust_count(&mut self.claimed_bytes, &volume.class, volume.bytes * sign);
-        if let Some(host) = volume.topology.get(HOSTNAME_LABEL) {
+        if let Some(host) = volume.topology.get(NODE_TOPOLOGY) {
             adjust_count(
                 self.claimed_bytes_by_host.entry(volume.class.clone()).or_default(),
                 host,
@@ -333,7 +333,7 @@ impl Ledger {
 
     /// The bytes of the volumes in `class` that are on `node`, and that are or were claimed.
     pub(super) fn claimed_bytes_on(&self, class: &str, node: &Node) -> i64 {
-        let on_host = |by_host: &BTreeMap<String, i64>| by_host.get(node.labels.get(HOSTNAME_LABEL)?).copied();
+        let on_host = |by_host: &BTreeMap<String, i64>| by_host.get(node.labels.get(NODE_TOPOLOGY)?).copied();
         self.claimed_bytes_by_host.get(class).and_then(on_host).unwrap_or(0)
     }
 

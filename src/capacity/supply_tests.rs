@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{
-    gpu_choice::possible_cards,
+    gpu_choice::possible_gpus,
     ledger_object::LedgerObject,
     node_labels,
     tests::{GPU, TestCluster, demand, gpu_node, gpus, node},
@@ -201,17 +201,17 @@ fn gpus_get_akashs_names_from_the_table_or_from_the_operator() {
 }
 
 #[test]
-fn a_model_without_its_memory_could_be_any_such_card_in_the_cluster() {
+fn a_model_without_its_memory_could_be_any_such_gpu_in_the_cluster() {
     let with_ram = |ram| gpu_node(ram, "a100", 1, &json!({format!("{GPU}.a100.ram.{ram}"): "1"}));
     let cluster = TestCluster::of(&[with_ram("40Gi"), with_ram("80Gi")]);
-    let cards = |model: Value| {
+    let sizes = |model: Value| {
         let demand = demand(&json!({"web": gpus(1, &json!([model]))}), &cluster.settings);
         let (chosen, _) = cluster.projected().fit(&demand);
-        possible_cards(&cluster.ledger, &demand, &chosen)["web"]
+        possible_gpus(&cluster.ledger, &demand, &chosen)["web"]
             .iter()
-            .map(|card| card.ram.clone().unwrap())
+            .map(|gpu| gpu.ram.clone().unwrap())
             .collect::<Vec<_>>()
     };
-    assert_eq!(cards(json!({"model": "a100"})), ["40Gi", "80Gi"]);
-    assert_eq!(cards(json!({"model": "a100", "ram": "40Gi"})), ["40Gi"]);
+    assert_eq!(sizes(json!({"model": "a100"})), ["40Gi", "80Gi"]);
+    assert_eq!(sizes(json!({"model": "a100", "ram": "40Gi"})), ["40Gi"]);
 }

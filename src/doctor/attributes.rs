@@ -33,20 +33,20 @@ pub(super) fn compare(attributes: &[Attribute], survey: &Survey) -> Finding {
     )
 }
 
-fn gpu_differences(attributes: &[Attribute], cards: &BTreeSet<GpuChoice>) -> Vec<String> {
+fn gpu_differences(attributes: &[Attribute], on_nodes: &BTreeSet<GpuChoice>) -> Vec<String> {
     let advertised = attributes.iter().filter(|attribute| attribute.value == "true");
     let keys: BTreeSet<&str> = advertised.filter_map(|attribute| attribute.key.strip_prefix(GPU_ATTRIBUTE)).collect();
     let mut differences = Vec::new();
     for (key, gpu) in keys.iter().filter_map(|key| Some((key, GpuChoice::from_attribute(key)?))) {
         let as_ordered = gpu.to_string();
-        if !cards.iter().any(|card| gpu.allows(card)) {
+        if !on_nodes.iter().any(|present| gpu.allows(present)) {
             differences.push(format!("{key} is on chain and on no node"));
         } else if !keys.contains(as_ordered.as_str()) {
             differences.push(format!("{key} is on chain, and orders spell it {as_ordered}"));
         }
     }
     let models: BTreeSet<String> =
-        cards.iter().map(|card| GpuChoice::new(card.vendor, &card.model).to_string()).collect();
+        on_nodes.iter().map(|gpu| GpuChoice::new(gpu.vendor, &gpu.model).to_string()).collect();
     let missing = models.iter().filter(|model| !keys.contains(model.as_str()));
     differences.extend(missing.map(|model| format!("{model} is on a node and not on chain")));
     differences

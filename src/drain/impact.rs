@@ -4,19 +4,16 @@ use std::{fmt, time::Duration};
 
 use crate::{
     base::time::show_duration,
-    builder::policy,
+    builder::{labels::NODE_TOPOLOGY, policy},
     manifest::service::Service,
-    observed::{
-        node::{HOSTNAME_LABEL, gpu_of_label},
-        pod::Pod,
-    },
+    observed::{node::gpu_of_label, pod::Pod},
     resources::{amounts::Resource, shape::Shape},
     settings::Settings,
 };
 
 /// Whether a replica of `shape` has a volume that only one node can reach.
 pub(super) fn has_local_volume(shape: &Shape) -> bool {
-    shape.needs.terms.iter().flatten().any(|(key, _)| key == HOSTNAME_LABEL)
+    shape.needs.terms.iter().flatten().any(|(key, _)| key == NODE_TOPOLOGY)
 }
 
 /// What limits the nodes that a replica can go to, in a few words each.

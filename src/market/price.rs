@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     base::{diagnostic::quote, json::compact},
     builder::GpuChoice,
-    capacity::{demand::unit_name, gpu_choice::PossibleCards},
+    capacity::{demand::unit_name, gpu_choice::PossibleGpus},
     manifest::{
         group_spec::{GroupSpec, ResourceUnit},
         money::{Coin, Decimal},
@@ -50,8 +50,8 @@ pub(crate) enum PriceError {
 pub(crate) struct Offer {
     pub spec: GroupSpec,
     pub gpus: GpuChoices,
-    /// The cards that each unit could end up with. A unit with no entry is priced by its GPU in `gpus`.
-    pub cards: PossibleCards,
+    /// The GPUs that each unit could end up with. A unit with no entry is priced by its GPU in `gpus`.
+    pub possible_gpus: PossibleGpus,
     /// The most that its tenant will pay.
     pub ceiling: Coin,
 }
@@ -64,8 +64,8 @@ impl Offer {
             return Err(PriceError::MixedDenominations);
         }
         let amounts = spec.units.iter().map(|unit| Decimal(unit.price.amount).times(unit.count));
-        let ceiling = Coin { amount: amounts.fold(Decimal::ZERO, Decimal::plus), denom };
-        Ok(Self { spec, gpus, cards: PossibleCards::new(), ceiling })
+        let ceiling = Coin { amount: amounts.sum(), denom };
+        Ok(Self { spec, gpus, possible_gpus: PossibleGpus::new(), ceiling })
     }
 
     /// The GPU that was chosen for a unit, if one was.
@@ -73,30 +73,30 @@ impl Offer {
         self.gpus.get(&unit_name(unit))
     }
 
-    /// The kinds of card that a unit could end up with.
-    fn cards_of(&self, unit: &ResourceUnit) -> Vec<&GpuChoice> {
-        self.cards.get(&unit_name(unit)).map_or_else(|| Vec::from_iter(self.gpu(unit)), Vec::from_iter)
+    /// The kinds of GPU that a unit could end up with.
+    fn possible_gpus_of(&self, unit: &ResourceUnit) -> Vec<&GpuChoice> {
+        self.possible_gpus.get(&unit_name(unit)).map_or_else(|| Vec::from_iter(self.gpu(unit)), Vec::from_iter)
     }
 
-    /// The price of one of a unit's GPUs, which is that of the dearest card that it could get.
+    /// The price of one of a unit's GPUs, which is that of the dearest GPU that it could get.
     fn price_per_gpu(&self, unit: &ResourceUnit, prices: &PriceList) -> Result<Decimal, PriceError> {
         let each: Result<Vec<Decimal>, _> =
-            self.cards_of(unit).into_iter().map(|card| gpu_price(prices, Some(card))).collect();
+            self.possible_gpus_of(unit).into_iter().map(|gpu| gpu_price(prices, Some(gpu))).collect();
         each?.into_iter().max().map_or_else(|| gpu_price(prices, None), Ok)
     }
 
-    /// What is certain of a unit's card: its model, and its memory and interface where all that it could get agree.
-    fn certain_card(&self, unit: &ResourceUnit) -> Option<GpuChoice> {
-        let cards = self.cards_of(unit);
-        let first = *cards.first()?;
-        if cards.iter().any(|card| card.vendor != first.vendor || card.model != first.model) {
+    /// What is certain of a unit's GPU: its model, and its memory and interface where all that it could get agree.
+    fn certain_gpu(&self, unit: &ResourceUnit) -> Option<GpuChoice> {
+        let possible = self.possible_gpus_of(unit);
+        let first = *possible.first()?;
+        if possible.iter().any(|gpu| gpu.vendor != first.vendor || gpu.model != first.model) {
             return self.gpu(unit).cloned();
         }
         let mut certain = first.clone();
-        if cards.iter().any(|card| card.ram != first.ram) {
+        if possible.iter().any(|gpu| gpu.ram != first.ram) {
             certain.ram = None;
         }
-        if cards.iter().any(|card| card.interface != first.interface) {
+        if possible.iter().any(|gpu| gpu.interface != first.interface) {
             certain.interface = None;
         }
         Some(certain)
@@ -160,7 +160,7 @@ impl Offer {
 
     fn unit_for_script(&self, unit: &ResourceUnit) -> Value {
         let Resources { cpu, memory, gpu, storage, endpoints, .. } = &unit.resource;
-        let gpu_attributes = match self.certain_card(unit) {
+        let gpu_attributes = match self.certain_gpu(unit) {
             Some(GpuChoice { vendor, model, ram, interface }) => {
                 let chosen = compact(json!({"model": model, "ram": ram, "interface": interface}));
                 json!({"vendor": {vendor.as_str(): chosen}})
@@ -221,7 +221,7 @@ fn leased_ip_count(units: &[ResourceUnit]) -> usize {
 }
 
 /// The price of one GPU: the most exact of `model.ram.interface`, `model.ram`, `model.interface`, `model` and `*` that
-/// is listed. A card whose memory is not known may be any that is listed under its model, and costs the most of those.
+/// is listed. A GPU whose memory is not known may be any that is listed under its model, and costs the most of those.
 fn gpu_price(prices: &PriceList, gpu: Option<&GpuChoice>) -> Result<Decimal, PriceError> {
     let model = Some(gpu.map_or("*", |gpu| gpu.model.as_str()));
     let ram = gpu.and_then(|gpu| gpu.ram.as_deref());

@@ -169,24 +169,24 @@ fn a_price_by_scale_is_exact_and_charges_for_gpus() {
 }
 
 #[test]
-fn a_gpu_costs_as_much_as_the_dearest_card_that_the_tenant_could_get() {
+fn a_gpu_costs_as_much_as_the_dearest_gpu_that_the_tenant_could_get() {
     let a100 = GpuChoice::new(GpuVendor::Nvidia, "a100");
     let small = a100.clone().with_ram("40Gi").with_interface("sxm");
     let large = a100.clone().with_ram("80Gi").with_interface("sxm");
-    let given = |cards: &[&GpuChoice]| Offer {
+    let given = |possible: &[&GpuChoice]| Offer {
         gpus: GpuChoices::from([("unit-1".into(), a100.clone())]),
-        cards: [("unit-1".into(), cards.iter().copied().cloned().collect())].into(),
+        possible_gpus: [("unit-1".into(), possible.iter().copied().cloned().collect())].into(),
         ..offer()
     };
     let scales =
         [("bid-price-gpu-scale", "a100=1,a100.40gi=2,a100.80gi.sxm4=3"), ("bid-price-storage-scale", "0,beta2=0")];
-    let price = |cards: &[&GpuChoice]| given(cards).price_by_scale(&settings(&scales).prices).unwrap();
+    let price = |possible: &[&GpuChoice]| given(possible).price_by_scale(&settings(&scales).prices).unwrap();
     // The group has four GPUs.
     let prices = [price(&[&small]), price(&[&large]), price(&[&small, &large]), price(&[&a100])];
     assert_eq!(prices, [8, 12, 12, 12].map(Decimal::whole));
 
-    let told = |cards: &[&GpuChoice]| {
-        let mut input: Value = serde_json::from_str(&given(cards).script_input()).unwrap();
+    let told = |possible: &[&GpuChoice]| {
+        let mut input: Value = serde_json::from_str(&given(possible).script_input()).unwrap();
         input["resources"][0]["gpu"]["attributes"]["vendor"]["nvidia"].take()
     };
     assert_eq!(told(&[&large]), json!({"model": "a100", "ram": "80Gi", "interface": "sxm"}));

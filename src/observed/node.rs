@@ -25,9 +25,6 @@ pub(crate) const STORAGE_CLASS_PREFIX: &str = "akash.network/capabilities.storag
 /// The [`Node::obstacle`] of a node that lacks only the label.
 pub(crate) const UNLABELLED: &str = "not labelled akash.network=true";
 
-/// The label by which a local volume names its node.
-pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
-
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 /// What the pods on a node may learn of it.

@@ -8,7 +8,7 @@ use crate::{
 /// The limit on a service's volumes and on its mounts. It is above what any real file has, and keeps the checks quick.
 const MAX_VOLUMES: usize = 64;
 /// The limit on a service's GPU alternatives. Its node affinity repeats every other requirement for each.
-const MAX_GPU_ALTERNATIVES: usize = 100;
+const MAX_GPU_ALTERNATIVES_PER_SERVICE: usize = 100;
 /// The limit on a service's env, command and args together. Escaping can double it, and the workload must still fit in
 /// etcd.
 const MAX_STRINGS_BYTES: usize = 512 << 10;
@@ -30,8 +30,8 @@ pub(in crate::builder) fn check(service: &Service, notes: &mut ServiceNotes<'_>)
     if service.resources.storage.len().max(service.mounts().len()) > MAX_VOLUMES {
         refuse(ServicePart::Name, format!("has more than the limit of {MAX_VOLUMES} volumes"), "use fewer");
     }
-    if service.resources.gpu.attributes.len() > MAX_GPU_ALTERNATIVES {
-        let message = format!("has more than the limit of {MAX_GPU_ALTERNATIVES} GPU alternatives");
+    if service.resources.gpu.attributes.len() > MAX_GPU_ALTERNATIVES_PER_SERVICE {
+        let message = format!("has more than the limit of {MAX_GPU_ALTERNATIVES_PER_SERVICE} GPU alternatives");
         refuse(ServicePart::Gpu, message, "list fewer models, or none to ask for any");
     }
     is_within

@@ -19,7 +19,7 @@ use crate::{
     base::rejection::Rejection,
     capacity::{
         demand::Demand,
-        gpu_choice::{self, PossibleCards},
+        gpu_choice::{self, PossibleGpus},
     },
     chain::{Chain, transaction, wallet::Wallet},
     daemon::{journal::SharedJournal, leadership::Leadership, reader::Reader, store::Store, writer::Writer},
@@ -204,12 +204,12 @@ impl MarketWorld for LiveWorld<'_> {
         Ok(answer.await?)
     }
 
-    async fn possible_cards(&self, offer: &Offer) -> Result<PossibleCards, TradeError> {
+    async fn possible_gpus(&self, offer: &Offer) -> Result<PossibleGpus, TradeError> {
         let Offer { spec, gpus, .. } = offer.clone();
-        let cards = self.market.reader.compute(move |reader, settings| {
-            Ok(gpu_choice::possible_cards(&reader.index().ledger(), &Demand::of_order("", &spec, settings), &gpus))
+        let possible = self.market.reader.compute(move |reader, settings| {
+            Ok(gpu_choice::possible_gpus(&reader.index().ledger(), &Demand::of_order("", &spec, settings), &gpus))
         });
-        Ok(cards.await?)
+        Ok(possible.await?)
     }
 
     async fn reserve(&self, order: &Order, lifetime: Duration) -> Result<OrderFit, TradeError> {

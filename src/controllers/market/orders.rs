@@ -109,7 +109,7 @@ impl<W: MarketWorld> Trader<W> {
         if let Ok(offer) = &mut offer
             && offer.spec.units.iter().any(|unit| unit.resource.gpu.units > 0)
         {
-            offer.cards = self.world.possible_cards(offer).await?;
+            offer.possible_gpus = self.world.possible_gpus(offer).await?;
         }
         Ok(offer)
     }

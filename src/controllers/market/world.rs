@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{error::TradeError, script::ScriptError};
 use crate::{
     base::rejection::Rejection,
-    capacity::gpu_choice::PossibleCards,
+    capacity::gpu_choice::PossibleGpus,
     lease::{Address, LeaseId, OrderId},
     manifest::{
         group_spec::GroupSpec,
@@ -73,8 +73,8 @@ pub(super) trait MarketWorld: ChainAccess {
     fn block_of(&self, owner: &Address) -> Result<Option<String>, TradeError>;
     /// Checks whether the cluster has room for an order, and reserves none.
     async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Result<OrderFit, TradeError>;
-    /// The cards that the units of `offer` could end up with.
-    async fn possible_cards(&self, offer: &Offer) -> Result<PossibleCards, TradeError>;
+    /// The GPUs that the units of `offer` could end up with.
+    async fn possible_gpus(&self, offer: &Offer) -> Result<PossibleGpus, TradeError>;
     /// Reserves room for an order, or renews its reservation.
     async fn reserve(&self, order: &Order, lifetime: Duration) -> Result<OrderFit, TradeError>;
     /// Frees an order's reservation, if it has one.

@@ -16,7 +16,7 @@ use proptest::{prelude::RngExt, test_runner::TestRng};
 use super::model::{self, Model, Transaction};
 use crate::{
     base::rejection::Rejection,
-    capacity::gpu_choice::PossibleCards,
+    capacity::gpu_choice::PossibleGpus,
     controllers::market::{
         error::TradeError,
         world::{ChainAccess, MarketWorld, OrderFit, Quote},
@@ -361,8 +361,8 @@ impl MarketWorld for SimulatedWorld {
         self.state().room_for(order)
     }
 
-    async fn possible_cards(&self, _: &Offer) -> Result<PossibleCards, TradeError> {
-        Ok(PossibleCards::new())
+    async fn possible_gpus(&self, _: &Offer) -> Result<PossibleGpus, TradeError> {
+        Ok(PossibleGpus::new())
     }
 
     async fn reserve(&self, order: &Order, lifetime: Duration) -> Result<OrderFit, TradeError> {

@@ -250,10 +250,9 @@ impl KubeClient {
         }
     }
 
-    /// Deletes the object with this uid. In the `foreground`, it stays until its pods are gone.
-    pub async fn delete(&self, path: &ApiPath, uid: &str, foreground: bool) -> Result<(), KubeError> {
-        let policy = if foreground { "Foreground" } else { "Background" };
-        self.delete_with(path, &json!({"preconditions": {"uid": uid}, "propagationPolicy": policy})).await
+    /// Deletes the object with this uid. What it owns goes in the background.
+    pub async fn delete(&self, path: &ApiPath, uid: &str) -> Result<(), KubeError> {
+        self.delete_with(path, &json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"})).await
     }
 
     /// Deletes an object with these `DeleteOptions`. Does nothing if their preconditions do not hold.

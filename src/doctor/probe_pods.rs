@@ -140,7 +140,7 @@ impl<'a> ProbeNamespaces<'a> {
                     .creation_timestamp
                     .is_some_and(|created| add_duration(created.0, ABANDONED_AFTER) < Timestamp::now());
                 if (is_own || is_abandoned) && metadata.deletion_timestamp.is_none() {
-                    client.delete(&namespaces().join(&name), &metadata.uid.unwrap_or_default(), false).await?;
+                    client.delete(&namespaces().join(&name), &metadata.uid.unwrap_or_default()).await?;
                 }
                 is_own_left |= is_own;
             }

@@ -266,15 +266,16 @@ impl Admission<'_> {
 
     /// What [`Self::shortfalls`] gives with admission on. No autoscaler adds a node to a fabric or one with a TEE.
     pub(super) fn shortfalls_on_todays_nodes(&self, spec: &TenancySpec, revision: &Revision) -> Vec<Shortfall> {
-        let allocation = self.allocation(spec, revision);
-        self.projected(Outlook::Sold, spec, &allocation).shortfalls(&allocation)
+        self.fit(Outlook::Sold, spec, revision)
     }
 
     /// What the cluster lacks for `revision`. With admission turned off, it lacks nothing.
     fn shortfalls_for(&self, outlook: Outlook<'_>, spec: &TenancySpec, revision: &Revision) -> Vec<Shortfall> {
-        if !self.settings.capacity.admission {
-            return Vec::new();
-        }
+        if self.settings.capacity.admission { self.fit(outlook, spec, revision) } else { Vec::new() }
+    }
+
+    /// Fits `revision` into the cluster as it is, and gives what that lacks.
+    fn fit(&self, outlook: Outlook<'_>, spec: &TenancySpec, revision: &Revision) -> Vec<Shortfall> {
         let allocation = self.allocation(spec, revision);
         self.projected(outlook, spec, &allocation).shortfalls(&allocation)
     }

@@ -104,7 +104,11 @@ async fn block(
     }
     if !yes && !preview.leases.is_empty() {
         output::note(with_leases(meets, &preview.leases));
-        if !input::agrees_to(if suspend { "Block it, and suspend them?" } else { "Block it? They keep running." })? {
+        if !input::agrees_to(if suspend {
+            "Block it, and suspend them?"
+        } else {
+            "Block it, and let these leases run on?"
+        })? {
             return Err(CliError::command(BlockError::Declined));
         }
     }
@@ -120,11 +124,17 @@ async fn unblock(ClientArgs { args, output, connection }: ClientArgs<UnblockArgs
     let UnblockArgs { kind, value, resume } = args;
     let reply = connection.connect().await?.blocks().remove(wire::RemoveBlockRequest { kind, value, resume }).await?;
     output::print(output, reply.get_ref(), |reply| {
-        let outcome =
-            if reply.changed { "is no longer blocked" } else { "was not blocked; `leasehold block list` has what is" };
+        let outcome = if reply.changed {
+            "is no longer blocked"
+        } else {
+            "has no block of its own; `leasehold block list` shows each as it must be written"
+        };
         let has_suspended = reply.leases.iter().any(|lease| lease.state == "Suspended");
-        let hint =
-            if has_suspended && !resume { " With --resume, the leases that it has suspended start again." } else { "" };
+        let hint = if has_suspended && reply.changed && !resume {
+            " With --resume, the leases that it has suspended start again."
+        } else {
+            ""
+        };
         with_leases(format!("The {} {outcome}.{hint}", subject(reply)), &reply.leases)
     })
 }

@@ -102,7 +102,7 @@ fn changed(before: &BTreeMap<String, Value>, after: &BTreeMap<String, Value>) ->
 }
 
 fn leases_are_adopted_updated_tightened_and_handed_back() {
-    let _internet = serve_from_outside("18081", "docs");
+    let _internet = serve_from_outside("18081", "sdl-examples");
     let records = format!("records-{}", unique());
     let kept = Lease::new();
     let lease = Lease::new();
@@ -134,7 +134,7 @@ fn leases_are_adopted_updated_tightened_and_handed_back() {
     let daemon = Daemon::start_on(&kubeconfig_as(&records), records.clone(), "");
     daemon.await_state(&kept, "Running");
     assert_eq!(daemon.await_state(&lease, "Running")["services"][2]["uris"][0], host);
-    let calls_out = format!("wget -qO- http://app:8080/ && wget -qO- http://{OUTSIDE}:18081/market.md");
+    let calls_out = format!("wget -qO- http://app:8080/ && wget -qO- http://{OUTSIDE}:18081/web.yaml");
     assert!(lease.shell("web", &calls_out).is_some());
     daemon.deploy(&lease, &services(&host)).ok();
     assert_eq!((pods(&lease), SHARED.node_ports(&lease.namespace, "db")), (before.clone(), vec![port]));

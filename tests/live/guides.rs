@@ -115,9 +115,9 @@ impl Drop for Shell {
 }
 
 fn an_operator_gets_through_the_guide() {
-    // The guide shows the whole node's room, and every lease.
-    until("other tests' leases are gone", || {
-        SHARED.list("/api/v1/namespaces?labelSelector=akash.network/namespace").is_empty()
+    // The guide shows the whole node's room.
+    until("other tests' pods are gone", || {
+        SHARED.list("/api/v1/pods?labelSelector=akash.network/manifest-service").is_empty()
     });
     Shell::new(&[101]).go_through(&steps_of(&page("docs/operators/first-day")), &[]);
 }

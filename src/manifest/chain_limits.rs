@@ -71,10 +71,10 @@ fn as_millicores(millicores: u64) -> Option<String> {
 fn as_larger_unit(bytes: u64) -> Option<String> {
     let unit = match bytes {
         1..=127 => "Gi",
-        128..=65_536 => "Mi",
+        128..65_536 => "Mi",
         _ => return None,
     };
-    Some(format!("write `{bytes}{unit}`, as a number alone is bytes"))
+    Some(format!("write `{bytes}{unit}` if it has lost its unit, as a number alone is bytes"))
 }
 
 /// Notes what the chain would refuse in one replica's resources.

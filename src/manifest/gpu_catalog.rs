@@ -113,8 +113,9 @@ pub(crate) struct ListedGpu {
 
 /// Returns the GPUs of the vendor that an SDL calls `vendor`. A kind comes once for each of its products.
 pub(crate) fn of_vendor(vendor: &str) -> impl Iterator<Item = ListedGpu> + Clone {
-    // Only AMD's products go by their PCI ids, which have no dash.
+    // Only AMD's products go by their PCI ids.
+    const PCI_ID_DIGITS: usize = 4;
     let is_amd = vendor == "amd";
-    let rows = PRODUCTS.iter().filter(move |(product, ..)| product.contains('-') != is_amd);
+    let rows = PRODUCTS.iter().filter(move |(product, ..)| (product.len() == PCI_ID_DIGITS) == is_amd);
     rows.map(|&(_, model, ram_gib, interface)| ListedGpu { model, ram_gib, interface })
 }

@@ -45,7 +45,7 @@ const EXAMPLES: [(&str, &[(&str, &str)]); 7] = [
 ];
 
 /// The keys of Kubernetes, Docker Compose and Argo Rollouts, each with the policy's own.
-const FOREIGN_KEYS: [(&str, &str); 17] = [
+const FOREIGN_KEYS: [(&str, &str); 16] = [
     ("readinessProbe", "readiness"),
     ("livenessProbe", "liveness"),
     ("startupProbe", "startup"),
@@ -62,7 +62,6 @@ const FOREIGN_KEYS: [(&str, &str); 17] = [
     ("maxSurge", "surge"),
     ("setWeight", "weight"),
     ("steps", "canary"),
-    ("strategy", "canary"),
 ];
 
 /// A policy that cannot be read.
@@ -130,6 +129,11 @@ impl PolicyError {
         let message = error.inner().to_string();
         let mut named = message.split('`').skip(1).step_by(2);
         let is_unknown_step = message.starts_with("unknown variant") && value.is_object();
+        if message.starts_with("unknown field") && value.is_null() {
+            // A value with a comma in it splits into a value and a stray key, which may be a password.
+            let fix = "put a list in brackets, as in `command: [sh, -c, ./migrate]`, and text with a comma in quotes";
+            return Self { cause: "it has an unknown key with no value".into(), fix: fix.into() };
+        }
         if message.starts_with("unknown field") || is_unknown_step {
             let key = named.next().unwrap_or_default();
             let path = if is_unknown_step { format!("{path}.{}", printable(key)) } else { path };
@@ -164,7 +168,7 @@ impl PolicyError {
         let cause = match (kind, found) {
             _ if is_item => format!("`{path}` is not of the form that the list takes"),
             ("a whole number", Value::Number(_)) => format!("`{path}` is not a whole number in its range"),
-            ("a whole number" | "true or false", Value::String(_)) => {
+            ("a whole number", Value::String(_)) => {
                 format!("`{path}` must be {kind}, with no quotes and no unit")
             }
             ("a single value", Value::String(_) | Value::Number(_)) => {

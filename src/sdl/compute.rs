@@ -102,7 +102,12 @@ fn volumes(reader: &mut DocumentReader, field: Option<Field<'_>>, places: &mut P
     if !volumes.is_empty() && !volumes.iter().any(Volume::is_ephemeral) {
         let message = "there is no ephemeral volume, so a container has no disk of its own and no limit is set: \
                        it is the first to be evicted when its node's disk fills";
-        reader.warn(field.span(), message, "add `- {name: scratch, size: 1Gi}` to the list of volumes");
+        let first = if field.is_list() { "" } else { "put `- ` before this volume to make it a list, and " };
+        reader.warn(
+            field.span(),
+            message,
+            format!("{first}add `- {{name: scratch, size: 1Gi}}` to the list of volumes"),
+        );
     }
     volumes
 }

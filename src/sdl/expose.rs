@@ -74,7 +74,12 @@ fn read_entry(reader: &mut DocumentReader, entry: Field<'_>, targets: &mut Vec<E
         ..Expose::default()
     };
     let items = reader.list(fields.get("to"));
-    if items.is_empty() && port.is_some() && fields.get("to").is_none_or(Field::is_list) {
+    // A `global` that stands beside the port is an unknown key, whose fix keeps its value.
+    if items.is_empty()
+        && port.is_some()
+        && fields.get("global").is_none()
+        && fields.get("to").is_none_or(Field::is_list)
+    {
         let fix = "add `to: [{global: true}]`, or `to: [{service: NAME}]` to keep it inside the lease";
         reader.warn(port_span, "this port has no `to`, so it is not exposed at all", fix);
     }

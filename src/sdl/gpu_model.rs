@@ -10,6 +10,8 @@ use crate::{
     manifest::gpu_catalog::{self, ListedGpu},
 };
 
+const MAX_NOTES_BEFORE_CHECK: usize = 1000;
+
 /// Reads an item of a vendor's list into the end of its attribute's key: `MODEL[/ram/SIZE][/interface/KIND]`.
 pub(super) fn read(reader: &mut DocumentReader, item: Field<'_>) -> String {
     let fields = reader.fields(item, &["model", "ram", "interface"]);
@@ -18,19 +20,34 @@ pub(super) fn read(reader: &mut DocumentReader, item: Field<'_>) -> String {
         let fix = "add a model, such as `model: a100`";
         reader.warn(item.span(), "this GPU has no `model`, so it asks for one called `undefined`", fix);
     }
-    let mut key = model.unwrap_or("undefined").to_owned();
+    // A space is reported below, with the model that is meant. Left in, it would also fail the chain's rule for a key.
+    let mut key = model.unwrap_or("undefined").replace(' ', "_");
     for name in ["ram", "interface"] {
         let Some(field) = fields.get(name) else { continue };
         let Some(value) = reader.text(field).filter(|value| !value.is_empty()) else { continue };
         if name == "interface" && !matches!(value, "pcie" | "sxm") {
-            let meant = if value.to_lowercase().starts_with("sxm") { "sxm" } else { "pcie" };
+            let meant = if is_socket(&value.to_lowercase()) { "sxm" } else { "pcie" };
             let fix = format!("write `{meant}`; the interfaces are `pcie` and `sxm`");
             reader.error(field.span(), format!("unknown GPU interface {}", quote(value)), fix);
         }
         key.extend(["/", name, "/", value]);
     }
-    check_against_catalog(reader, item.key, fields);
+    // Aliases can repeat a model many thousand times, and only a file's first warnings are shown.
+    if reader.notes.len() < MAX_NOTES_BEFORE_CHECK {
+        check_against_catalog(reader, item.key, fields);
+    }
+    if let Some(field) = fields.get("model")
+        && let Some(written) = model.filter(|model| model.contains(' '))
+    {
+        let meant = listed_model(written, &gpu_catalog::of_vendor(item.key));
+        reader.error(field.span(), "the chain refuses a GPU model with a space in it", fix_for_model(meant));
+    }
     key
+}
+
+/// Whether a lower-case word names NVIDIA's socket, which providers call `sxm`.
+fn is_socket(word: &str) -> bool {
+    word.starts_with("sxm") || word == "nvlink"
 }
 
 /// Warns of a model, a size or an interface that Akash does not list for `vendor`.
@@ -40,25 +57,28 @@ fn check_against_catalog(reader: &mut DocumentReader, vendor: &str, fields: Fiel
     let catalog = gpu_catalog::of_vendor(vendor);
     let is_listed = catalog.clone().any(|gpu| gpu.model == written);
     let model = if is_listed { Some(written) } else { listed_model(written, &catalog) };
-    if !is_listed {
+    if !is_listed && !written.contains(' ') {
         let message = format!("Akash lists no GPU model {}, so it is unlikely to get a bid", quote(written));
-        let fix = match model {
-            Some(model) => format!("write `{model}`"),
-            None => "write a model as providers name it, such as `rtx4090`, or list none to take any".into(),
-        };
-        reader.warn(field.span(), message, fix);
+        reader.warn(field.span(), message, fix_for_model(model));
     }
-    let cards: Vec<ListedGpu> = catalog.filter(|gpu| Some(gpu.model) == model).collect();
+    let listed_gpus: Vec<ListedGpu> = catalog.filter(|gpu| Some(gpu.model) == model).collect();
     if let Some(ram) = fields.get("ram") {
-        check_ram(reader, ram, &cards);
+        check_ram(reader, ram, &listed_gpus);
     }
     if let Some(field) = fields.get("interface")
         && let Some(interface @ ("pcie" | "sxm")) = field.scalar()
-        && let Some(card) = cards.first()
-        && cards.iter().all(|card| card.interface != interface)
+        && let Some(gpu) = listed_gpus.first()
+        && listed_gpus.iter().all(|gpu| gpu.interface != interface)
     {
-        let message = format!("Akash lists no `{}` with the interface `{interface}`", card.model);
-        reader.warn(field.span(), message, format!("write `{}`, or remove `interface`", card.interface));
+        let message = format!("Akash lists no `{}` with the interface `{interface}`", gpu.model);
+        reader.warn(field.span(), message, format!("write `{}`, or remove `interface`", gpu.interface));
+    }
+}
+
+fn fix_for_model(meant: Option<&str>) -> String {
+    match meant {
+        Some(model) => format!("write `{model}`"),
+        None => "write a model as providers name it, such as `rtx4090`, or list none to take any".into(),
     }
 }
 
@@ -71,28 +91,29 @@ fn listed_model(written: &str, catalog: &(impl Iterator<Item = ListedGpu> + Clon
     }
     let models = || catalog.clone().map(|gpu| gpu.model);
     let lower = written.to_lowercase();
-    let words: Vec<&str> =
-        lower.split([' ', '-', '_']).filter(|word| !["nvidia", "amd", "geforce", "tesla"].contains(word)).collect();
-    // The longest run of words wins, so that `RTX 3090 Ti` is not taken for a 3090.
-    let mut runs = (1..=words.len()).rev().filter_map(|count| Some(words.get(..count)?.concat()));
-    runs.find_map(|run| {
-        let is_short_for = |model: &&str| ["rtx", "gtx"].iter().any(|series| model.strip_prefix(series) == Some(&run));
-        models().find(|model| *model == run).or_else(|| models().find(is_short_for))
-    })
+    let is_size = |word: &str| {
+        ["gb", "gi", "gib"].iter().any(|unit| word.strip_suffix(unit).is_some_and(|gib| gib.parse::<u8>().is_ok()))
+    };
+    let is_no_part_of_model =
+        |word: &str| ["nvidia", "amd", "geforce", "tesla", "pcie"].contains(&word) || is_socket(word) || is_size(word);
+    let words = lower.split([' ', '-', '_']).filter(|word| !is_no_part_of_model(word));
+    let name = words.collect::<String>().replace("super", "s");
+    let is_short_for = |model: &&str| ["rtx", "gtx"].iter().any(|series| model.strip_prefix(series) == Some(&name));
+    models().find(|model| *model == name).or_else(|| models().find(is_short_for))
 }
 
-/// Warns of a `ram` that is not spelt as providers spell it, or that none of `cards` has. They may be none.
-fn check_ram(reader: &mut DocumentReader, field: Field<'_>, cards: &[ListedGpu]) {
+/// Warns of a `ram` that is not spelt as providers spell it, or that none of `listed_gpus` has. They may be none.
+fn check_ram(reader: &mut DocumentReader, field: Field<'_>, listed_gpus: &[ListedGpu]) {
     let Some(written) = field.scalar().filter(|ram| !ram.is_empty()) else { return };
     let gib: Option<u64> = written.trim_end_matches(char::is_alphabetic).trim().parse().ok();
-    let nearest_card = cards.iter().min_by_key(|card| card.ram_gib.abs_diff(gib.unwrap_or(0)));
-    let listed = nearest_card.map(|card| card.ram_gib).or(gib).unwrap_or(24);
+    let nearest_gpu = listed_gpus.iter().min_by_key(|gpu| gpu.ram_gib.abs_diff(gib.unwrap_or(0)));
+    let listed = nearest_gpu.map(|gpu| gpu.ram_gib).or(gib).unwrap_or(24);
     if written == format!("{listed}Gi") {
         return;
     }
-    let message = match nearest_card {
-        Some(card) if gib != Some(listed) => {
-            format!("Akash lists no `{}` with {} of memory", card.model, quote(written))
+    let message = match nearest_gpu {
+        Some(gpu) if gib != Some(listed) => {
+            format!("Akash lists no `{}` with {} of memory", gpu.model, quote(written))
         }
         _ => format!("providers give a GPU's memory in whole `Gi`, so {} matches none", quote(written)),
     };

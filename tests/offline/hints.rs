@@ -110,6 +110,10 @@ fn a_value_of_the_wrong_type_is_shown_in_its_right_form() {
             ("- global: true", "- global: true\n          «- cache»"),
             (TO, "«to: global»"),
             (TO, "«to: {global: true}»"),
+            ("image: example/cache:1", "image: example/cache:1\n    expose: [{port: 6379, «to: {global: false}»}]"),
+            ("#service", "«command: --appendonly yes»"),
+            ("#expose", "http_options: {«max_body_size: 200M»}"),
+            ("storage: {size: 2Gi}", "«storage: 2 Gi»"),
             ("#service", "dependencies:\n      «- cache»"),
             ("#service", "«dependencies: cache»"),
             ("#service", "«dependencies: {cache: {condition: service_healthy}}»"),
@@ -132,7 +136,7 @@ fn a_value_of_the_wrong_type_is_shown_in_its_right_form() {
             ("#expose", "http_options: {«next_timeout: 30s»}"),
             ("#expose", "http_options: {«next_cases: error»}"),
             ("data: {mount: /data}", "«data: /data»"),
-            (PARAMS, "«storage: [{name: data, mount: /data}]»"),
+            (PARAMS, "«storage: [{name: data, mount: /var/lib/db}]»"),
             (PARAMS, "storage: {data: {mount: /data}}\n      «permissions: [logs]»"),
             ("cpu: {units: 1}", "«cpu: 500m»"),
             ("memory: {size: 512Mi}", "«memory: 512Mi»"),
@@ -196,6 +200,14 @@ fn a_key_from_compose_or_kubernetes_gets_the_sdls_own() {
             ("#service", "«imge: example/app:1»"),
             (CACHE, "image: example/cache:1\n    «ports: [\"16379:6379\"]»"),
             (CACHE, "image: example/cache:1\n    «ports: [{containerPort: 6379}]»"),
+            (
+                CACHE,
+                "image: example/cache:1\n    «ports: [\"8081:80\", 443, {target: 53, published: 5353, protocol: udp}]»",
+            ),
+            (CACHE, "image: example/cache:1\n    expose: [{port: 6379, «global: false»}]"),
+            ("port: 8080", "«containerPort: 3000»"),
+            ("count: 1", "«replicas: 3»"),
+            ("memory: {size: 512Mi}", "«ram: 4Gi»"),
             ("#expose", "«protocol: TCP»"),
             ("#expose", "«targetPort: 8080»"),
             ("#expose", "«host: www.example.com»"),
@@ -226,7 +238,7 @@ fn a_compose_file_becomes_an_sdl_by_its_fixes_alone() {
 
 #[test]
 fn a_compose_volume_is_mended_in_both_of_its_places() {
-    let mistake = "volumes: [\"pages:/data\"]";
+    let mistake = "volumes: [\"pages:/srv/pages:ro\"]";
     let file = CLEAN.replace("image: example/cache:1", &format!("image: example/cache:1\n    {mistake}"));
     let found = check(&file);
     let forms: Vec<&str> = text(&found[0], "fix").split('`').skip(1).step_by(2).collect();
@@ -234,12 +246,33 @@ fn a_compose_volume_is_mended_in_both_of_its_places() {
         .replace(mistake, forms[0])
         .replace("storage: {size: 2Gi}", &format!("storage: [{{size: 2Gi}}, {}]", forms[1]));
     assert_eq!(check(&mended), [Value::Null; 0]);
+    assert_contains(&mended, "mount: /srv/pages}");
 }
 
 #[test]
 fn a_key_that_is_indented_too_far_is_not_asked_for_again() {
     let found = check(&CLEAN.replace("cpu: {units: 1}\n", "cpu:\n          units: 1\n  "));
     assert_contains(text(&found[0], "fix"), "move `memory` to the left, in line with `cpu`");
+}
+
+#[test]
+fn an_unquoted_policy_is_told_to_take_quotes() {
+    let found = check(&CLEAN.replace("#service", "env:\n      - LEASEHOLD_POLICY={readiness: {http: /}}"));
+    assert_contains(text(&found[0], "fix"), "put the whole item in single quotes");
+}
+
+#[test]
+fn no_fix_repeats_a_misplaced_secret() {
+    for (part, mistake) in [
+        ("  cache:\n", "  DB_PASSWORD: hunter2\n  cache:\n"),
+        ("example/app:1", "https://me:hunter2@registry.example.com/app"),
+        ("#service", "env: ['LEASEHOLD_POLICY={jobs: {upgrade: [{command: [mysql], -phunter2}]}}']"),
+        ("#service", "env: ['LEASEHOLD_POLICY={jobs: {upgrade: [{command: mysql -phunter2}]}}']"),
+        ("#service", "command: mysql -phunter2"),
+    ] {
+        let found = check(&CLEAN.replacen(part, mistake, 1));
+        assert!(!found.is_empty() && !format!("{found:?}").contains("hunter2"), "{found:#?}");
+    }
 }
 
 #[test]
@@ -270,6 +303,9 @@ fn what_would_get_no_bid_or_run_badly_is_mended() {
             (ATTRIBUTES, "«attributes: {class: tmpfs}»"),
             (ATTRIBUTES, "«attributes: {persistent: true, class: ram}»"),
             (ATTRIBUTES, "«persistent: true»"),
+            (ATTRIBUTES, "«class: ram»"),
+            (ATTRIBUTES, "«class: beta2»"),
+            ("#service", "«command»: [--appendonly, \"yes\"]"),
             ("- size: 1Gi", "«»"),
             ("#expose", "http_options: {read_timeout: «120»}"),
             ("#expose", "http_options: {send_timeout: «3600»}"),
@@ -295,7 +331,9 @@ fn an_image_that_cannot_be_pulled_is_mended() {
             "<your-image>",
             "{{ .Values.image }}",
             "https://registry.example.com/app",
-            "https://hub.docker.com/r/example/app",
+            "https://hub.docker.com/r/example/app/tags",
+            "hub.docker.com/repository/docker/example/app",
+            "https://github.com/example/app",
             "hub.docker.com/_/nginx",
             "docker pull nginx:1.27",
             "nginx: latest",
@@ -328,6 +366,9 @@ fn a_gpu_that_no_provider_lists_is_mended() {
             "model: «rtx-3090-ti»",
             "model: «a100-80gb»",
             "model: «a6000»",
+            "model: «RTX 4070 Super»",
+            "model: «RTX 6000 Ada»",
+            "model: h100, interface: «nvlink»",
             "model: «a4000»",
             "model: h100, ram: «80»",
             "model: h100, ram: «80GB»",
@@ -377,6 +418,23 @@ fn a_warning_with_no_form_to_type_says_its_cause() {
         (CLEAN.replace("#placement", "signedBy: {anyOf: [akash1auditor]}"), 1, "no account's address"),
         (CLEAN.replace("#service", "env: [A=secret, B=x$(A), C=$(D), D=$$(A)]"), 1, "`$(A)` stays as it is typed"),
         (CLEAN.replace("#service", "env: ['A=${SECRET:-x}', 'B=a ${C}']"), 1, "placeholder"),
+        (CLEAN.replace("#service", "env: ['URL=db://app:${SECRET}@db']\n    args: ['${SECRET}']"), 2, "placeholder"),
+        (
+            CLEAN.replace("#service", "credentials: {host: a.test, username: me, password: '${SECRET}'}"),
+            1,
+            "placeholder",
+        ),
+        (
+            CLEAN.replace("#service", "env:\n      - A=b\n        - C=d\n      - E=f - g"),
+            1,
+            "goes on over the next line",
+        ),
+        (CLEAN.replace("#service", "\u{a0}env: [A=b]"), 2, "no-break spaces"),
+        (
+            CLEAN.replace("#service", "env: ['LEASEHOLD_POLICY={readiness: {http: /, period: 5M}}']"),
+            1,
+            "`M` means months",
+        ),
         (CLEAN.replace("#service", "args: [“--verbose”]"), 1, "curly quotes"),
         (
             CLEAN.replace("#service", "env: ['LEASEHOLD_POLICY={jobs: {close: [{command: [a], image: A/b}]}}']"),

@@ -42,7 +42,7 @@ impl<'n> Field<'n> {
     /// Returns where the value is; for a list, a mapping or a null, where its key is.
     pub fn span(self) -> Span {
         match self.node.value {
-            NodeValue::Scalar { .. } => Span { secret: self.secret, ..self.node.span },
+            NodeValue::Scalar { ref text, .. } => Span { secret: self.secret || has_login(text), ..self.node.span },
             _ => self.key_span,
         }
     }
@@ -97,6 +97,13 @@ impl<'n> Field<'n> {
         }
     }
 
+    /// Whether it is unquoted text of several lines with a lone dash in it, as when the next item is indented too far.
+    pub(super) fn has_swallowed_next_item(self) -> bool {
+        let written_bytes = self.node.span.end.saturating_sub(self.node.span.start);
+        self.bare()
+            .is_some_and(|text| text.len() < written_bytes && text.split(char::is_whitespace).any(|word| word == "-"))
+    }
+
     /// Returns an unquoted number as JavaScript would print it back, which is what the TypeScript client computes with.
     pub fn as_javascript_number(self) -> Option<String> {
         let text = self.bare()?;
@@ -121,6 +128,11 @@ impl<'n> Field<'n> {
         let name = if self.key.is_empty() { "the file".into() } else { quote(self.key) };
         if self.role == Role::Item { format!("an item of {name}") } else { name }
     }
+}
+
+/// Whether `text` has a password before a host, as in `user:password@registry`. An image's digest is none.
+fn has_login(text: &str) -> bool {
+    text.split_once('@').is_some_and(|(before, after)| before.contains(':') && !after.starts_with("sha"))
 }
 
 /// A mapping's entries. A value that was not a mapping reads as empty, and no key is reported missing from it.

@@ -50,7 +50,10 @@ fn read_within<T>(
     let root = parse(text, budget, &mut reader.notes).map_err(|error| Refusal(position::place(text, vec![error])))?;
     let value = interpret(&mut reader, Field::root(&root));
     match Refusal::unless_clean(position::place(text, reader.notes.into_vec())) {
-        Ok(warnings) => Ok((value, warnings)),
+        Ok(warnings) => match pasted::explain_warnings(text, &warnings) {
+            Some(cause) => Ok((value, position::place(text, [vec![cause], warnings].concat()))),
+            None => Ok((value, warnings)),
+        },
         Err(refusal) => match pasted::explain_errors(text, refusal.diagnostics()) {
             Some(cause) => Err(Refusal(position::place(text, vec![cause]))),
             None => Err(refusal),

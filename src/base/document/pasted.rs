@@ -48,6 +48,17 @@ pub(super) fn explain_errors(text: &str, found: &[Diagnostic]) -> Option<Diagnos
     marks(text).find(is_cause).map(|cause| first_like(text, cause))
 }
 
+/// Names the mark that has probably caused one of the `warnings` about an accepted file, such as an unknown key.
+pub(super) fn explain_warnings(text: &str, warnings: &[Diagnostic]) -> Option<Diagnostic> {
+    if warnings.is_empty() {
+        return None;
+    }
+    let has_warning = |line| warnings.iter().any(|warning| warning.line == Some(line));
+    let mut cause = marks(text).find(|mark| mark.error.message() != CURLY_QUOTES && has_warning(mark.line))?.error;
+    cause.demote();
+    Some(cause)
+}
+
 /// Returns the error at the file's first mark of the same kind as `cause`. Its fix is for them all.
 fn first_like(text: &str, cause: Mark) -> Diagnostic {
     marks(text).find(|mark| mark.error.fix() == cause.error.fix()).unwrap_or(cause).error

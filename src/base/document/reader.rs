@@ -22,8 +22,8 @@ pub(crate) trait Hints {
     fn for_wrong_type(&self, field: Field<'_>) -> Option<String>;
     /// Shows how to add `key`, which the mapping `owner` lacks or has left empty.
     fn for_missing_key(&self, owner: Field<'_>, key: &str) -> Option<String>;
-    /// Says what to do about `field`, whose key is none of the `known` ones of its mapping.
-    fn for_unknown_key(&self, field: Field<'_>, known: &[&str]) -> Option<String>;
+    /// Says what to do about `field`, whose key is none of the `known` ones of its `mapping`.
+    fn for_unknown_key(&self, mapping: Fields<'_>, field: Field<'_>, known: &[&str]) -> Option<String>;
 }
 
 /// Reads values out of one file's tree, and collects the errors and warnings about them.
@@ -115,7 +115,7 @@ impl DocumentReader {
     }
 
     fn fix_for_unknown_key(&mut self, mapping: Fields<'_>, unknown: Field<'_>, known: &[&str]) -> String {
-        if let Some(hint) = self.hints.and_then(|hints| hints.for_unknown_key(unknown, known)) {
+        if let Some(hint) = self.hints.and_then(|hints| hints.for_unknown_key(mapping, unknown, known)) {
             return hint;
         }
         match self.notes.nearest(unknown.key, known.iter().copied()) {
@@ -189,6 +189,10 @@ impl DocumentReader {
                 format!("{} is empty or null, and is dropped", item.name()),
                 "remove it, or put it in quotes",
             );
+        }
+        for item in items.iter().filter(|item| item.has_swallowed_next_item()) {
+            let message = format!("{} goes on over the next line, whose `-` is read as text", item.name());
+            self.warn(item.span(), message, "put each `-` of the list in the same column, after plain spaces");
         }
         items.into_iter().filter_map(|item| Some((self.text(item)?, item.span()))).collect()
     }

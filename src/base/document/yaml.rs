@@ -70,6 +70,8 @@ impl<'a> YamlTreeBuilder<'a, '_> {
         let line = self.text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
         let fix = if line.contains('\t') || error.info().contains(" tab") {
             "indent with spaces, not tabs"
+        } else if is_unquoted_variable(line) {
+            "put the whole item in single quotes, as in `- 'NAME={a: b}'`"
         } else {
             "check the indentation here and on the line above, and quote any text that holds `: ` or ` #` or starts with a symbol"
         };
@@ -175,6 +177,13 @@ fn add_missing_keys<'a>(entries: &mut Vec<MapEntry<'a>>, merged: Vec<MapEntry<'a
             entries.push(entry);
         }
     }
+}
+
+/// Whether `line` is a list's item of the form `- NAME=value`.
+fn is_unquoted_variable(line: &str) -> bool {
+    let name = line.trim_start().strip_prefix("- ").and_then(|item| item.split_once('=')).map(|(name, _)| name);
+    let has_yaml_symbols = line.contains(['{', '[']) || line.contains(": ");
+    has_yaml_symbols && name.is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'))
 }
 
 fn span_of(span: &granit_parser::Span) -> Span {

@@ -46,9 +46,8 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
         } else {
             check_unexpanded(&entry.0, part, &defined, notes);
         }
-        if is_compose_variable(entry.value()) {
-            let message = "the value is a `${…}` placeholder, which nothing fills in";
-            notes.warn(part, message, "write the value itself, or run the file through `envsubst` first");
+        if has_placeholder(entry.value()) {
+            warn_of_placeholder("the value", part, notes);
         }
         defined.insert(entry.name());
     }
@@ -66,16 +65,43 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
             check_expansion(word, part, &defined, notes);
         }
     }
-    if service.command().first().is_some_and(|program| program.trim().contains(char::is_whitespace)) {
-        let message = "the first item of `command` has a space in it, and all of it is taken as the program's name";
-        let fix = "give each word an item, or write `command: [sh, -c, \"COMMAND LINE\"]`";
-        notes.warn(ServicePart::Command(0), message, fix);
+    check_program(service, notes);
+    let has_shell = service.command().iter().any(|word| word.ends_with("sh"));
+    for (index, _) in service.args().iter().enumerate().filter(|(_, word)| !has_shell && has_placeholder(word)) {
+        warn_of_placeholder("this argument", ServicePart::Arg(index), notes);
+    }
+    if service
+        .registry_login()
+        .is_some_and(|login| has_placeholder(&login.username) || has_placeholder(&login.password))
+    {
+        warn_of_placeholder("its `credentials`", ServicePart::Name, notes);
     }
 }
 
-/// Whether `value` is one variable as Docker Compose writes it, such as `${PASSWORD}` or `${PORT:-80}`.
-fn is_compose_variable(value: &str) -> bool {
-    value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).is_some_and(|inner| !inner.contains(['{', '}']))
+/// Warns if the first item of `command` cannot be a program's name.
+fn check_program(service: &Service, notes: &mut ServiceNotes<'_>) {
+    let Some(program) = service.command().first() else { return };
+    let part = ServicePart::Command(0);
+    if program.starts_with('-') {
+        let message = "the first item of `command` is an option, and is taken as the program's name";
+        notes.warn(part, message, "write `args` in the place of `command`, which replaces the image's entrypoint");
+    } else if program.trim().contains(char::is_whitespace) {
+        let message = "the first item of `command` has a space in it, and all of it is taken as the program's name";
+        notes.warn(part, message, "give each word an item, or write `command: [sh, -c, \"COMMAND LINE\"]`");
+    }
+}
+
+/// Whether `text` is a variable as Docker Compose writes it, such as `${PASSWORD}`, or a URL with one. Any other text
+/// with one may be a script or a template, which the container fills in itself.
+fn has_placeholder(text: &str) -> bool {
+    let inner = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+    let is_url = text.contains("://") && !text.contains(char::is_whitespace);
+    inner.is_some_and(|inner| !inner.contains(['{', '}'])) || (is_url && text.contains("${"))
+}
+
+fn warn_of_placeholder(what: &str, part: ServicePart, notes: &mut ServiceNotes<'_>) {
+    let message = format!("there is a `${{…}}` placeholder in {what}, which nothing fills in");
+    notes.warn(part, message, "write the value itself, or run the file through `envsubst` first");
 }
 
 /// Notes an error if `text` cannot be passed to a process.

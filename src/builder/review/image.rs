@@ -6,8 +6,8 @@ use crate::base::{diagnostic::ServicePart, notes::ServiceNotes};
 
 /// More than the longest name, tag and digest together.
 const MAX_REFERENCE_BYTES: usize = 600;
-/// The start of an image's page on Docker Hub, which people copy from the browser.
-const DOCKER_HUB_PAGES: [&str; 2] = ["hub.docker.com/r/", "hub.docker.com/_/"];
+/// The sites whose pages about an image people copy from the browser. Neither is a registry.
+const WEB_SITES: [&str; 2] = ["hub.docker.com/", "github.com/"];
 
 /// Warns at `part` if `image` cannot be pulled. `what` names it in the message.
 pub(super) fn check(image: &str, what: &str, part: ServicePart, notes: &mut ServiceNotes<'_>) {
@@ -17,7 +17,7 @@ pub(super) fn check(image: &str, what: &str, part: ServicePart, notes: &mut Serv
     }
     let cause = if image.contains(['$', '<', '{']) {
         "it has a placeholder, which nothing fills in"
-    } else if image.contains("://") || image.starts_with("hub.docker.com/") {
+    } else if image.contains("://") || is_web_page(image) {
         "it is a web address"
     } else if image.contains(char::is_whitespace) {
         "it has a space in it"
@@ -39,15 +39,28 @@ fn is_pullable(image: &str) -> bool {
     let has_capitalised_user = image
         .split_once('/')
         .is_some_and(|(first, _)| first.contains(char::is_uppercase) && !first.contains(['.', ':']));
-    let is_page = DOCKER_HUB_PAGES.iter().any(|page| image.starts_with(page));
-    image.len() <= MAX_REFERENCE_BYTES && ImgRef::new(image).is_ok() && !has_capitalised_user && !is_page
+    image.len() <= MAX_REFERENCE_BYTES && ImgRef::new(image).is_ok() && !has_capitalised_user && !is_web_page(image)
+}
+
+fn is_web_page(image: &str) -> bool {
+    WEB_SITES.iter().any(|site| image.starts_with(site))
+}
+
+/// Returns the image that `address` is the page of on Docker Hub.
+fn on_docker_hub(address: &str) -> Option<String> {
+    let parts: Vec<&str> = address.strip_prefix("hub.docker.com/")?.split(['/', '?']).collect();
+    match parts.as_slice() {
+        ["_", name, ..] => Some((*name).into()),
+        ["r", user, name, ..] | ["repository", "docker", user, name, ..] => Some(format!("{user}/{name}")),
+        _ => None,
+    }
 }
 
 /// Finds the reference that `image` was probably meant to be.
 fn mended(image: &str) -> Option<String> {
     let image = image.strip_prefix("docker pull ").unwrap_or(image);
     let image = image.split_once("://").map_or(image, |(_, rest)| rest);
-    let image = DOCKER_HUB_PAGES.iter().find_map(|page| image.strip_prefix(page)).unwrap_or(image);
+    let image = on_docker_hub(image).unwrap_or_else(|| image.into());
     let mended = with_lower_case_name(image.replace(": ", ":").replace(" :", ":").trim_end_matches(['/', ':']));
     is_pullable(&mended).then_some(mended)
 }

@@ -106,7 +106,11 @@ fn check_storage_class(volume: &Volume, part: ServicePart, notes: &mut ServiceNo
         notes.warn(part, message, fix);
     } else if !dns::is_subdomain(class) || storage_class_label(class).is_none() {
         let message = format!("{} cannot be a storage class", quote(class));
-        notes.error(part, message, "write `attributes: {persistent: true, class: beta3}`, or beta1, beta2 or default");
+        notes.error(
+            part,
+            message,
+            "write `attributes: {persistent: true, class: beta3}` for NVMe, with beta2 for an SSD or beta1 for an HDD",
+        );
     }
 }
 

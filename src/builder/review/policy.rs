@@ -35,6 +35,7 @@ const MAX_METRICS: usize = 16;
 const MAX_MEASUREMENTS: u32 = 1000;
 /// The limit on `drain` and on `minReady`.
 const MAX_POD_DELAY: Duration = Duration::from_mins(5);
+const MONTH: Duration = Duration::from_hours(30 * 24);
 const MAX_HEADER_WORD_BYTES: usize = 128;
 
 /// Notes the errors and warnings about the service's own policy, if it has one.
@@ -174,6 +175,10 @@ impl PolicyReview<'_, '_> {
         let is_too_quick = probe.period.is_some_and(is_under_a_second) || probe.timeout.is_some_and(is_under_a_second);
         if has_zero || has_empty_command || is_too_quick {
             self.error("it has a value that is empty or too small", "write ports and counts from 1, and times from 1s");
+        }
+        if [probe.delay, probe.period, probe.timeout].into_iter().flatten().any(|span| span.0 >= MONTH) {
+            let message = format!("{POLICY_VARIABLE}: a probe waits for a month or more, as `M` means months");
+            self.notes.warn(self.part, message, "write minutes with `m`");
         }
         self.check_request(probe.http.as_deref(), probe.port);
     }

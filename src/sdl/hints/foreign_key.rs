@@ -1,17 +1,20 @@
 //! The fixes for the keys that people bring from Docker Compose, Kubernetes and nginx.
 
-use super::written::{expose_item, word};
-use crate::base::document::{reader::Field, scalar::yaml_boolean};
+use super::written::{ABOUT_GLOBAL, expose_list, mount_path, word};
+use crate::base::document::{
+    reader::{Field, Fields},
+    scalar::yaml_boolean,
+};
 
-/// Says what the SDL has in the place of `field`. The `known` keys of its mapping tell where in the file it stands.
-pub(super) fn fix(field: Field<'_>, known: &[&str]) -> Option<String> {
+/// Says what the SDL has in the place of `field`. The `known` keys of its `mapping` tell where in the file it stands.
+pub(super) fn fix(mapping: Fields<'_>, field: Field<'_>, known: &[&str]) -> Option<String> {
     match *known.first()? {
         "version" => at_top_level(field.key).map(Into::into),
         "image" => in_service(field),
         "port" => in_expose(field),
         "cpu" => in_resources(field),
         "name" if matches!(field.key, "persistent" | "class" | "storageClass" | "storageClassName") => {
-            Some("write `attributes: {persistent: true, class: beta3}` in its place".into())
+            Some(volume_attributes(mapping))
         }
         "mount" if matches!(field.key, "mountPath" | "path" | "target") => Some(instead("mount", word(field)?)),
         "profile" if matches!(field.key, "replicas" | "scale") => Some(instead("count", word(field)?)),
@@ -29,6 +32,19 @@ fn instead(key: &str, value: impl std::fmt::Display) -> String {
     format!("write `{key}: {value}` in its place")
 }
 
+/// Says how to write the attributes that stand directly in a `volume`.
+fn volume_attributes(volume: Fields<'_>) -> String {
+    let class = ["class", "storageClass", "storageClassName"].into_iter().find_map(|key| word(volume.get(key)?));
+    let is_persistent = volume.get("persistent").and_then(|field| yaml_boolean(field.scalar()?));
+    let attributes = match (class, is_persistent) {
+        (Some("ram"), _) => "{persistent: false, class: ram}".into(),
+        (_, Some(false)) => return "remove it; a volume with no `attributes` is not persistent".into(),
+        (Some(class @ ("beta1" | "beta2" | "default")), _) => format!("{{persistent: true, class: {class}}}"),
+        _ => "{persistent: true, class: beta3}".to_owned(),
+    };
+    format!("write `attributes: {attributes}` once, in the place of the volume's `persistent` and `class`")
+}
+
 fn at_top_level(key: &str) -> Option<&'static str> {
     Some(match key {
         "volumes" => "remove it; a volume goes under a compute profile's `storage`",
@@ -41,14 +57,20 @@ fn at_top_level(key: &str) -> Option<&'static str> {
 
 fn in_service(field: Field<'_>) -> Option<String> {
     let fix = match field.key {
-        "ports" | "port" => return Some(instead("expose", format!("[{}]", expose_item(field)))),
+        "ports" | "port" => return Some(format!("{}; {ABOUT_GLOBAL}", instead("expose", expose_list(field)))),
+        "volumes" | "volumeMounts" => {
+            return Some(format!(
+                "write `params: {{storage: {{data: {{mount: {}}}}}}}` in its place, and add \
+                 `{{name: data, size: 1Gi, attributes: {{persistent: true, class: beta3}}}}` to a list under the profile's `storage`; \
+                 do the same for each other volume",
+                mount_path(field)
+            ));
+        }
         "environment" | "env_file" | "envFrom" => {
             "write `env: [NAME=value]` in its place, with an item for each variable"
         }
-        "entrypoint" | "cmd" => "write `command: [PROGRAM, ARGUMENT]` in its place, with an item for each word",
-        "volumes" | "volumeMounts" => {
-            "write `params: {storage: {data: {mount: /data}}}` in its place, and add \
-             `{name: data, size: 1Gi, attributes: {persistent: true, class: beta3}}` to the list under the profile's `storage`"
+        "entrypoint" | "cmd" => {
+            "write `command: [PROGRAM, ARGUMENT]` in its place, with an item for each word; Compose's `command` goes under `args`"
         }
         "healthcheck" | "readinessProbe" | "livenessProbe" | "startupProbe" => {
             "remove it; Leasehold takes probes from `env`, as in `- 'LEASEHOLD_POLICY={readiness: {http: /}}'`"
@@ -76,10 +98,10 @@ fn in_expose(field: Field<'_>) -> Option<String> {
     Some(match field.key {
         "containerPort" | "target" => instead("port", word(field)?),
         "published" | "hostPort" | "nodePort" => instead("as", word(field)?),
-        "targetPort" => "remove it; `port` is the container's port, and `as` the one that others use".into(),
+        "targetPort" => format!("remove it, and write `port: {}`; the port that others use is `as`", word(field)?),
         "protocol" => instead("proto", if word(field)?.eq_ignore_ascii_case("udp") { "udp" } else { "tcp" }),
         "host" | "hosts" | "domain" => instead("accept", format!("[{}]", word(field)?)),
-        "global" => instead("to", "[{global: true}]"),
+        "global" => instead("to", format!("[{{global: {}}}]", yaml_boolean(field.scalar()?)?)),
         _ => return None,
     })
 }

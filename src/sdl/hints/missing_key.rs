@@ -1,6 +1,6 @@
 //! An example of each key that an SDL must have. Where the file has names of its own, the example uses them.
 
-use super::written::{first_name, plain};
+use super::written::{first_name, plain, word_under};
 use crate::base::document::reader::{Field, Role};
 
 /// The names that the examples give to a profile and a placement, if the file has none.
@@ -10,6 +10,9 @@ const RESOURCES: &str = "resources: {cpu: {units: 1}, memory: {size: 1Gi}, stora
 
 /// Writes the entry `key` for the mapping `owner`.
 pub(super) fn entry(owner: Field<'_>, key: &str) -> Option<String> {
+    if let Some(value) = under_foreign_key(owner, key) {
+        return Some(format!("{key}: {value}"));
+    }
     let value = match key {
         "profiles" => return Some(format!("profiles: {{{}, {}}}", compute(owner), placement(owner))),
         "compute" => return Some(compute(owner)),
@@ -36,6 +39,18 @@ pub(super) fn entry(owner: Field<'_>, key: &str) -> Option<String> {
         _ => return None,
     };
     Some(format!("{key}: {value}"))
+}
+
+/// Writes the value of `key` that `owner` has under Compose's or Kubernetes's name for it.
+fn under_foreign_key(owner: Field<'_>, key: &str) -> Option<String> {
+    let under = |keys: [&str; 2]| keys.into_iter().find_map(|foreign| word_under(owner, foreign));
+    Some(match key {
+        "port" => under(["containerPort", "target"])?.into(),
+        "count" => under(["replicas", "scale"])?.into(),
+        "memory" => format!("{{size: {}}}", under(["ram", "mem"])?),
+        "storage" => format!("{{size: {}}}", under(["disk", "ephemeral-storage"])?),
+        _ => return None,
+    })
 }
 
 /// Writes a service's entry under `deployment`.

@@ -11,7 +11,7 @@ mod wrong_type;
 pub(super) use missing_key::deployment_of;
 pub(super) use written::{first_name, word};
 
-use crate::base::document::reader::{Field, Hints};
+use crate::base::document::reader::{Field, Fields, Hints};
 
 /// The [`Hints`] of the SDL.
 pub(super) struct SdlHints;
@@ -25,7 +25,7 @@ impl Hints for SdlHints {
         missing_key::entry(owner, key).map(|entry| format!("`{entry}`"))
     }
 
-    fn for_unknown_key(&self, field: Field<'_>, known: &[&str]) -> Option<String> {
-        foreign_key::fix(field, known)
+    fn for_unknown_key(&self, mapping: Fields<'_>, field: Field<'_>, known: &[&str]) -> Option<String> {
+        foreign_key::fix(mapping, field, known)
     }
 }

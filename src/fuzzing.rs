@@ -139,7 +139,8 @@ pub fn names(bytes: &[u8]) {
     drop(LeaseName::parse(&text));
     for kind in [BlockKind::Owner, BlockKind::Image, BlockKind::Host] {
         if let Ok(target) = Target::parse(kind, &text) {
-            assert!(Target::parse(kind, &target.to_string()).is_ok(), "a stored block must read back");
+            let stored = target.to_string();
+            assert_eq!(Target::parse(kind, &stored).expect("a stored block is refused").to_string(), stored);
         }
     }
     let (from, to) = text.split_once(' ').unwrap_or((&text, ""));

@@ -48,11 +48,14 @@ fn full_name(name: &str) -> String {
     if name.starts_with('*') {
         return name.into();
     }
+    let is_registry = |part: &str| part.contains(['.', ':']) || part == "localhost";
     let (registry, repository) = match name.split_once('/') {
-        Some((first, rest)) if first.contains(['.', ':']) || first == "localhost" => (first, rest),
+        Some((first, rest)) if is_registry(first) => (first, rest),
         _ => (DOCKER_HUB, name),
     };
-    let registry = registry.trim_end_matches(":443").trim_end_matches('.');
+    // Without its port, `cache:443/app` would be an image of Docker Hub's user `cache`.
+    let shortened = registry.trim_end_matches(":443").trim_end_matches('.');
+    let registry = if is_registry(shortened) { shortened } else { registry };
     let registry = if DOCKER_HUB_ALIASES.contains(&registry) { DOCKER_HUB } else { registry };
     if registry == DOCKER_HUB && !repository.contains(['/', '*']) {
         format!("{OFFICIAL_IMAGES}{repository}")
@@ -72,6 +75,12 @@ pub(crate) struct ImagePattern {
 impl ImagePattern {
     /// Reads a pattern. A digest alone stands for that image under any name.
     pub fn parse(text: &str) -> Result<Self, ImagePatternError> {
+        // A block is stored as this pattern's text, so that must mean the same.
+        let pattern = Self::parse_as_written(text)?;
+        if Self::parse_as_written(&pattern.to_string())? == pattern { Ok(pattern) } else { Err(ImagePatternError) }
+    }
+
+    fn parse_as_written(text: &str) -> Result<Self, ImagePatternError> {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-/:@*".contains(&byte);
         let text = text.trim();
         let has_empty_part = text.is_empty() || text.ends_with([':', '@', '/']) || text.starts_with([':', '/']);
@@ -87,8 +96,7 @@ impl ImagePattern {
         if text.len() > MAX_PATTERN_BYTES || digest.as_deref().is_some_and(|digest| !is_digest(digest)) {
             return Err(ImagePatternError);
         }
-        let pattern = Self { name: glob(&name)?, tag: tag.as_deref().map(glob).transpose()?, digest };
-        if pattern.to_string().len() > MAX_PATTERN_BYTES { Err(ImagePatternError) } else { Ok(pattern) }
+        Ok(Self { name: glob(&name)?, tag: tag.as_deref().map(glob).transpose()?, digest })
     }
 
     pub fn matches(&self, image: &str) -> bool {

@@ -48,6 +48,14 @@ fn each_spelling_of_an_image_is_the_same_pattern_and_matches_every_other() {
 }
 
 #[test]
+fn a_pattern_means_the_same_once_it_is_stored() {
+    for written in ["cache:443/app", "cache./app", "./v/app"] {
+        let stored = ImagePattern::parse(written).unwrap().to_string();
+        assert!(matches(&stored, written) && !matches(&stored, "cache/app"), "{written} is stored as {stored}");
+    }
+}
+
+#[test]
 fn a_pattern_matches_no_more_than_it_says() {
     let with_digest = format!("ghcr.io/a/b:1@{DIGEST}");
     let cases = [

@@ -77,7 +77,8 @@ impl ImagePattern {
     pub fn parse(text: &str) -> Result<Self, ImagePatternError> {
         // A block is stored as this pattern's text, so that must mean the same.
         let pattern = Self::parse_as_written(text)?;
-        if Self::parse_as_written(&pattern.to_string())? == pattern { Ok(pattern) } else { Err(ImagePatternError) }
+        let stored = pattern.to_string();
+        if Self::parse_as_written(&stored)?.to_string() == stored { Ok(pattern) } else { Err(ImagePatternError) }
     }
 
     fn parse_as_written(text: &str) -> Result<Self, ImagePatternError> {

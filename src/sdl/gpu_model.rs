@@ -10,6 +10,7 @@ use crate::{
     manifest::gpu_catalog::{self, ListedGpu},
 };
 
+/// The number of diagnostics from which a file's GPUs are no longer held against the catalog.
 const MAX_NOTES_BEFORE_CHECK: usize = 1000;
 
 /// Reads an item of a vendor's list into the end of its attribute's key: `MODEL[/ram/SIZE][/interface/KIND]`.

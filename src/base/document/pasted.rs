@@ -1,7 +1,8 @@
 //! Recognises what a chat window, a web page or a word processor has done to YAML that was copied from it.
 //!
-//! Such a file looks right and fails in misleading ways, often on a later line. So a mark that is found here replaces
-//! the diagnostics that it has caused. A mark that has caused none, as in a comment or a script, is left alone.
+//! Such a file looks right and fails in misleading ways, often on a later line. So in a refused file, a mark that is
+//! found here replaces the diagnostics, and in an accepted one it adds a warning. A mark that has caused no diagnostic, as
+//! in a comment or a script, is left alone.
 
 use crate::base::diagnostic::{Diagnostic, Span};
 

@@ -33,7 +33,8 @@ use crate::{
 const PERIOD: Duration = Duration::from_secs(1);
 /// The least time between two passes, however many events come.
 const MIN_PERIOD: Duration = Duration::from_millis(100);
-/// After how many poll intervals with no failure a fault is over. A query that fails is asked again within two.
+/// The number of poll intervals that must pass with no failed query before a fault counts as over. A failed query is
+/// repeated within two intervals, so a fault that lasts fails again before then.
 const POLLS_UNTIL_RECOVERED: u32 = 3;
 
 /// Follows the deployments of this provider's leases, on every replica, since each answers pods.

@@ -418,6 +418,7 @@ fn a_warning_with_no_form_to_type_says_its_cause() {
         (CLEAN.replace("#placement", "signedBy: {anyOf: [akash1auditor]}"), 1, "no account's address"),
         (CLEAN.replace("#service", "env: [A=secret, B=x$(A), C=$(D), D=$$(A)]"), 1, "`$(A)` stays as it is typed"),
         (CLEAN.replace("#service", "env: ['A=${SECRET:-x}', 'B=a ${C}']"), 1, "placeholder"),
+        (CLEAN.replace("#service", "command: [publish]\n    args: ['${SECRET}']"), 1, "placeholder"),
         (CLEAN.replace("#service", "env: ['URL=db://app:${SECRET}@db']\n    args: ['${SECRET}']"), 2, "placeholder"),
         (
             CLEAN.replace("#service", "credentials: {host: a.test, username: me, password: '${SECRET}'}"),

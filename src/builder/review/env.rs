@@ -66,7 +66,7 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
         }
     }
     check_program(service, notes);
-    let has_shell = service.command().iter().any(|word| word.ends_with("sh"));
+    let has_shell = service.command().iter().any(|word| is_shell(word));
     for (index, _) in service.args().iter().enumerate().filter(|(_, word)| !has_shell && has_placeholder(word)) {
         warn_of_placeholder("this argument", ServicePart::Arg(index), notes);
     }
@@ -76,6 +76,12 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
     {
         warn_of_placeholder("its `credentials`", ServicePart::Name, notes);
     }
+}
+
+/// Whether `program` is a shell, which fills in the `${…}` of the script that it is given.
+fn is_shell(program: &str) -> bool {
+    let name = program.rsplit('/').next().unwrap_or(program);
+    matches!(name, "sh" | "ash" | "bash" | "dash" | "ksh" | "zsh" | "pwsh")
 }
 
 /// Warns if the first item of `command` cannot be a program's name.

@@ -185,6 +185,13 @@ fn a_gpu_costs_as_much_as_the_dearest_gpu_that_the_tenant_could_get() {
     let prices = [price(&[&small]), price(&[&large]), price(&[&small, &large]), price(&[&a100])];
     assert_eq!(prices, [8, 12, 12, 12].map(Decimal::whole));
 
+    // The catch-all price is for a GPU with no price of its own, whatever the order has asked for.
+    let with_catch_all =
+        settings(&[("bid-price-gpu-scale", "a100.80Gi=200,h100.80Gi.sxm4=400,t4=40,*=100"), scales[1]]);
+    let h100 = GpuChoice::new(GpuVendor::Nvidia, "h100").with_ram("80Gi").with_interface("sxm");
+    let prices = [&large, &h100, &small].map(|gpu| given(&[gpu]).price_by_scale(&with_catch_all.prices).unwrap());
+    assert_eq!(prices, [800, 1600, 400].map(Decimal::whole));
+
     let told = |possible: &[&GpuChoice]| {
         let mut input: Value = serde_json::from_str(&given(possible).script_input()).unwrap();
         input["resources"][0]["gpu"]["attributes"]["vendor"]["nvidia"].take()

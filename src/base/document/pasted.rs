@@ -14,8 +14,40 @@ const DASHES_AND_BULLETS: [char; 5] = ['–', '—', '−', '‑', '•'];
 struct Mark {
     /// The line's number, from 1.
     line: usize,
-    /// The error that names it.
-    error: Diagnostic,
+    /// The byte of the file at which it stands.
+    offset: usize,
+    kind: MarkKind,
+}
+
+/// What pasting has put in the place of YAML's own punctuation. One fix mends all the marks of a kind.
+#[derive(Clone, Copy, PartialEq)]
+enum MarkKind {
+    NoBreakSpace(char),
+    Invisible(char),
+    CurlyQuote,
+    Dash(char),
+}
+
+impl Mark {
+    /// Makes the error that names it.
+    fn error(&self) -> Diagnostic {
+        let error = match self.kind {
+            MarkKind::NoBreakSpace(space) => {
+                let message = "these are no-break spaces, which YAML does not read as spaces";
+                Diagnostic::error(message, format!("replace each {} in the file with a plain space", code_point(space)))
+            }
+            MarkKind::Invisible(character) => {
+                let fix = format!("remove each {} from the file", code_point(character));
+                Diagnostic::error("there is an invisible character here", fix)
+            }
+            MarkKind::CurlyQuote => Diagnostic::error(CURLY_QUOTES, CURLY_QUOTES_FIX),
+            MarkKind::Dash(dash) => {
+                let fix = format!("replace each `{dash}` that starts a line with `-`");
+                Diagnostic::error(format!("`{dash}` does not start a list's item"), fix)
+            }
+        };
+        error.at(Span::point(self.offset))
+    }
 }
 
 /// Makes the warning about a value that starts with one of [`OPENING_CURLY_QUOTES`].
@@ -45,7 +77,7 @@ pub(super) fn explain_errors(text: &str, found: &[Diagnostic]) -> Option<Diagnos
     let has_error = |line| found.iter().any(|diagnostic| diagnostic.is_error() && diagnostic.line == Some(line));
     // A key that a mark has changed is only unknown, and the error is about the mapping above it.
     let has_any = |line| has_error(line - 1) || found.iter().any(|diagnostic| diagnostic.line == Some(line));
-    let is_cause = |mark: &Mark| has_error(mark.line) || (mark.error.message() != CURLY_QUOTES && has_any(mark.line));
+    let is_cause = |mark: &Mark| has_error(mark.line) || (mark.kind != MarkKind::CurlyQuote && has_any(mark.line));
     marks(text).find(is_cause).map(|cause| first_like(text, cause))
 }
 
@@ -55,14 +87,14 @@ pub(super) fn explain_warnings(text: &str, warnings: &[Diagnostic]) -> Option<Di
         return None;
     }
     let has_warning = |line| warnings.iter().any(|warning| warning.line == Some(line));
-    let mut cause = marks(text).find(|mark| mark.error.message() != CURLY_QUOTES && has_warning(mark.line))?.error;
+    let mut cause = marks(text).find(|mark| mark.kind != MarkKind::CurlyQuote && has_warning(mark.line))?.error();
     cause.demote();
     Some(cause)
 }
 
 /// Returns the error at the file's first mark of the same kind as `cause`. Its fix is for them all.
 fn first_like(text: &str, cause: Mark) -> Diagnostic {
-    marks(text).find(|mark| mark.error.fix() == cause.error.fix()).unwrap_or(cause).error
+    marks(text).find(|mark| mark.kind == cause.kind).unwrap_or(cause).error()
 }
 
 /// Finds text before the YAML, such as a chat window's "Copy code".
@@ -88,13 +120,13 @@ fn has_content(line: &str) -> bool {
 
 fn marks(text: &str) -> impl Iterator<Item = Mark> {
     (1..).zip(lines(text)).filter(|(_, (_, line))| !line.is_ascii()).filter_map(|(number, (start, line))| {
-        let (offset, error) = first_mark(line)?;
-        Some(Mark { line: number, error: error.at(Span::point(start + offset)) })
+        let (offset, kind) = first_mark(line)?;
+        Some(Mark { line: number, offset: start + offset, kind })
     })
 }
 
-/// Finds a character that stands where YAML's own punctuation should, and gives its byte in `line` with the error.
-fn first_mark(line: &str) -> Option<(usize, Diagnostic)> {
+/// Finds a character that stands where YAML's own punctuation should, and gives its byte in `line` with its kind.
+fn first_mark(line: &str) -> Option<(usize, MarkKind)> {
     let (offset, character) = line.char_indices().find(|(_, character)| !character.is_ascii())?;
     let before = line.get(..offset)?.trim_end();
     let starts_line = before.is_empty();
@@ -103,21 +135,18 @@ fn first_mark(line: &str) -> Option<(usize, Diagnostic)> {
     if !starts_value || may_be_in_text {
         return None;
     }
-    let error = if character.is_whitespace() {
-        let message = "these are no-break spaces, which YAML does not read as spaces";
-        Diagnostic::error(message, format!("replace each {} in the file with a plain space", code_point(character)))
+    let kind = if character.is_whitespace() {
+        MarkKind::NoBreakSpace(character)
     } else if matches!(character, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}') {
-        let fix = format!("remove each {} from the file", code_point(character));
-        Diagnostic::error("there is an invisible character here", fix)
+        MarkKind::Invisible(character)
     } else if OPENING_CURLY_QUOTES.contains(&character) {
-        Diagnostic::error(CURLY_QUOTES, CURLY_QUOTES_FIX)
+        MarkKind::CurlyQuote
     } else if starts_line && DASHES_AND_BULLETS.contains(&character) {
-        let fix = format!("replace each `{character}` that starts a line with `-`");
-        Diagnostic::error(format!("`{character}` does not start a list's item"), fix)
+        MarkKind::Dash(character)
     } else {
         return None;
     };
-    Some((offset, error))
+    Some((offset, kind))
 }
 
 fn code_point(character: char) -> String {

@@ -78,7 +78,8 @@ impl ImagePattern {
         // A block is stored as this pattern's text, so that must mean the same.
         let pattern = Self::parse_as_written(text)?;
         let stored = pattern.to_string();
-        if Self::parse_as_written(&stored)?.to_string() == stored { Ok(pattern) } else { Err(ImagePatternError) }
+        let means_the_same = stored == text || Self::parse_as_written(&stored)?.to_string() == stored;
+        if means_the_same { Ok(pattern) } else { Err(ImagePatternError) }
     }
 
     fn parse_as_written(text: &str) -> Result<Self, ImagePatternError> {

@@ -34,13 +34,11 @@ pub(super) fn read(reader: &mut DocumentReader, item: Field<'_>) -> String {
         key.extend(["/", name, "/", value]);
     }
     // Aliases can repeat a model many thousand times, and only a file's first warnings are shown.
-    if reader.notes.len() < MAX_NOTES_BEFORE_CHECK {
-        check_against_catalog(reader, item.key, fields);
-    }
+    let is_checked = reader.notes.len() < MAX_NOTES_BEFORE_CHECK;
+    let meant = if is_checked { check_against_catalog(reader, item.key, fields) } else { None };
     if let Some(field) = fields.get("model")
-        && let Some(written) = model.filter(|model| model.contains(' '))
+        && model.is_some_and(|model| model.contains(' '))
     {
-        let meant = listed_model(written, &gpu_catalog::of_vendor(item.key));
         reader.error(field.span(), "the chain refuses a GPU model with a space in it", fix_for_model(meant));
     }
     key
@@ -51,14 +49,14 @@ fn is_socket(word: &str) -> bool {
     word.starts_with("sxm") || word == "nvlink"
 }
 
-/// Warns of a model, a size or an interface that Akash does not list for `vendor`.
-fn check_against_catalog(reader: &mut DocumentReader, vendor: &str, fields: Fields<'_>) {
-    let Some(field) = fields.get("model") else { return };
-    let Some(written) = field.scalar().filter(|model| *model != "*") else { return };
+/// Warns of a model, a size or an interface that Akash does not list for `vendor`. Returns the listed model that is meant.
+fn check_against_catalog(reader: &mut DocumentReader, vendor: &str, fields: Fields<'_>) -> Option<&'static str> {
+    let field = fields.get("model")?;
+    let written = field.scalar().filter(|model| *model != "*")?;
     let catalog = gpu_catalog::of_vendor(vendor);
-    let is_listed = catalog.clone().any(|gpu| gpu.model == written);
-    let model = if is_listed { Some(written) } else { listed_model(written, &catalog) };
-    if !is_listed && !written.contains(' ') {
+    let as_written = catalog.clone().map(|gpu| gpu.model).find(|model| *model == written);
+    let model = as_written.or_else(|| listed_model(written, &catalog));
+    if as_written.is_none() && !written.contains(' ') {
         let message = format!("Akash lists no GPU model {}, so it is unlikely to get a bid", quote(written));
         reader.warn(field.span(), message, fix_for_model(model));
     }
@@ -74,6 +72,7 @@ fn check_against_catalog(reader: &mut DocumentReader, vendor: &str, fields: Fiel
         let message = format!("Akash lists no `{}` with the interface `{interface}`", gpu.model);
         reader.warn(field.span(), message, format!("write `{}`, or remove `interface`", gpu.interface));
     }
+    model
 }
 
 fn fix_for_model(meant: Option<&str>) -> String {

@@ -348,9 +348,7 @@ impl Policy {
 
     /// Returns the metrics of every analysis.
     pub fn metrics(&self) -> impl Iterator<Item = &Metric> {
-        let of_blue_green = self.blue_green.iter().flat_map(|update| update.before.iter().chain(&update.after));
-        let in_background = self.background.iter().flat_map(|background| &background.analysis);
-        self.steps().iter().flat_map(CanaryStep::metrics).chain(of_blue_green).chain(in_background)
+        self.keyed_metrics().into_iter().map(|(_, _, metric)| metric)
     }
 
     /// Returns the canary's experiments.

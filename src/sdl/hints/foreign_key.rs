@@ -6,6 +6,12 @@ use crate::base::document::{
     scalar::yaml_boolean,
 };
 
+/// The names that Compose and Kubernetes have for keys that an SDL must have.
+pub(super) const NAMES_FOR_PORT: [&str; 2] = ["containerPort", "target"];
+pub(super) const NAMES_FOR_COUNT: [&str; 2] = ["replicas", "scale"];
+pub(super) const NAMES_FOR_MEMORY: [&str; 2] = ["ram", "mem"];
+pub(super) const NAMES_FOR_STORAGE: [&str; 2] = ["disk", "ephemeral-storage"];
+
 /// Says what the SDL has in the place of `field`. The `known` keys of its `mapping` tell where in the file it stands.
 pub(super) fn fix(mapping: Fields<'_>, field: Field<'_>, known: &[&str]) -> Option<String> {
     match *known.first()? {
@@ -17,7 +23,7 @@ pub(super) fn fix(mapping: Fields<'_>, field: Field<'_>, known: &[&str]) -> Opti
             Some(volume_attributes(mapping))
         }
         "mount" if matches!(field.key, "mountPath" | "path" | "target") => Some(instead("mount", word(field)?)),
-        "profile" if matches!(field.key, "replicas" | "scale") => Some(instead("count", word(field)?)),
+        "profile" if NAMES_FOR_COUNT.contains(&field.key) => Some(instead("count", word(field)?)),
         "buffering_disable" if matches!(field.key, "buffering" | "proxy_buffering") => {
             Some(instead("buffering_disable", !yaml_boolean(field.scalar()?)?))
         }
@@ -96,7 +102,7 @@ fn in_service(field: Field<'_>) -> Option<String> {
 
 fn in_expose(field: Field<'_>) -> Option<String> {
     Some(match field.key {
-        "containerPort" | "target" => instead("port", word(field)?),
+        key if NAMES_FOR_PORT.contains(&key) => instead("port", word(field)?),
         "published" | "hostPort" | "nodePort" => instead("as", word(field)?),
         "targetPort" => format!("remove it, and write `port: {}`; the port that others use is `as`", word(field)?),
         "protocol" => instead("proto", if word(field)?.eq_ignore_ascii_case("udp") { "udp" } else { "tcp" }),
@@ -110,8 +116,8 @@ fn in_resources(field: Field<'_>) -> Option<String> {
     let size = || word(field).or_else(|| word(field.entries().get("size")?));
     Some(match field.key {
         "limits" | "requests" => "remove it; write one amount each for `cpu`, `memory` and `storage`".into(),
-        "ram" | "mem" => instead("memory", format!("{{size: {}}}", size()?)),
-        "disk" | "ephemeral-storage" => instead("storage", format!("{{size: {}}}", size()?)),
+        key if NAMES_FOR_MEMORY.contains(&key) => instead("memory", format!("{{size: {}}}", size()?)),
+        key if NAMES_FOR_STORAGE.contains(&key) => instead("storage", format!("{{size: {}}}", size()?)),
         _ => return None,
     })
 }

@@ -1,6 +1,9 @@
 //! An example of each key that an SDL must have. Where the file has names of its own, the example uses them.
 
-use super::written::{first_name, plain, word_under};
+use super::{
+    foreign_key::{NAMES_FOR_COUNT, NAMES_FOR_MEMORY, NAMES_FOR_PORT, NAMES_FOR_STORAGE},
+    written::{MAX_REPEATED_ITEMS, first_name, plain, word_under},
+};
 use crate::base::document::reader::{Field, Role};
 
 /// The names that the examples give to a profile and a placement, if the file has none.
@@ -45,10 +48,10 @@ pub(super) fn entry(owner: Field<'_>, key: &str) -> Option<String> {
 fn under_foreign_key(owner: Field<'_>, key: &str) -> Option<String> {
     let under = |keys: [&str; 2]| keys.into_iter().find_map(|foreign| word_under(owner, foreign));
     Some(match key {
-        "port" => under(["containerPort", "target"])?.into(),
-        "count" => under(["replicas", "scale"])?.into(),
-        "memory" => format!("{{size: {}}}", under(["ram", "mem"])?),
-        "storage" => format!("{{size: {}}}", under(["disk", "ephemeral-storage"])?),
+        "port" => under(NAMES_FOR_PORT)?.into(),
+        "count" => under(NAMES_FOR_COUNT)?.into(),
+        "memory" => format!("{{size: {}}}", under(NAMES_FOR_MEMORY)?),
+        "storage" => format!("{{size: {}}}", under(NAMES_FOR_STORAGE)?),
         _ => return None,
     })
 }
@@ -80,10 +83,9 @@ fn placement(owner: Field<'_>) -> String {
 
 /// Writes `deployment` for the file's first few services.
 fn deployment(file: Field<'_>) -> Option<String> {
-    const MAX_SHOWN_SERVICES: usize = 8;
     let section = |key| file.entries().get("profiles")?.entries().get(key);
     let placement = section("placement").and_then(first_name);
-    let entries = file.entries().get("services")?.entries().iter().take(MAX_SHOWN_SERVICES).map(|service| {
+    let entries = file.entries().get("services")?.entries().iter().take(MAX_REPEATED_ITEMS).map(|service| {
         let namesake = section("compute").and_then(|profiles| profiles.entries().get(service.key));
         let profile = namesake.and_then(|profile| plain(profile.key)).or_else(|| first_name(section("compute")?));
         deployment_of(service.key, placement, profile, 1)

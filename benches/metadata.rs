@@ -99,8 +99,9 @@ fn throughput(plane: &Plane, ours: SocketAddr, tokens: &[String]) {
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {directory}/nginx;"))
         .concat();
+    // Started by root, nginx otherwise looks for the group `nobody`, which Debian lacks. Started by another user, it ignores `user`.
     let config = format!(
-        "daemon off; worker_processes auto; pid {directory}/nginx.pid; events {{}}
+        "user root; daemon off; worker_processes auto; pid {directory}/nginx.pid; events {{}}
          http {{ access_log off; keepalive_requests 100000000; default_type application/json; {temporary}
            server {{ listen {theirs} reuseport; location / {{ return 200 '{body}'; }} }} }}"
     );

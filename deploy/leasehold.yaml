@@ -7,7 +7,7 @@ metadata:
   namespace: akash-services
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   podSelector:
     matchLabels:
@@ -36,7 +36,7 @@ metadata:
   namespace: akash-services
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -51,7 +51,7 @@ metadata:
   namespace: akash-services
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -60,11 +60,11 @@ metadata:
   namespace: akash-services
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 data:
   settings.yaml: |
     log-format: json
-    metadata-sidecar-image: leasehold:0.1.0
+    metadata-sidecar-image: leasehold:0.1.1
     metrics-listener: 0.0.0.0:9090
     pod-metadata-url: http://akash-provider-metadata.akash-services.svc:8443
 ---
@@ -75,7 +75,7 @@ metadata:
   name: leasehold
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 rules:
   # Leases' objects.
   - apiGroups: [""]
@@ -211,7 +211,7 @@ metadata:
   name: leasehold
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: leasehold}
 subjects:
   - {kind: ServiceAccount, name: leasehold, namespace: akash-services}
@@ -223,7 +223,7 @@ metadata:
   namespace: akash-services
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   clusterIP: None
   # A replica that cannot see the cluster is the one whose metrics matter most.
@@ -240,7 +240,7 @@ metadata:
   namespace: akash-services
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   type: ClusterIP
   selector:
@@ -255,7 +255,7 @@ metadata:
   namespace: akash-services
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   replicas: 2
   strategy:
@@ -267,9 +267,9 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: leasehold
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.1.1"
       annotations:
-        leasehold.dev/settings: "c3a9ea2d309a913b"
+        leasehold.dev/settings: "3e92af95474b872a"
     spec:
       serviceAccountName: leasehold
       enableServiceLinks: false
@@ -282,7 +282,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: leasehold
-          image: "leasehold:0.1.0"
+          image: "leasehold:0.1.1"
           imagePullPolicy: IfNotPresent
           command: [leasehold, serve, "--peer-listen=[$(POD_IP)]:8446"]
           env:
@@ -345,7 +345,7 @@ metadata:
   name: leasehold-attestation
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   matchConstraints:
     namespaceSelector:
@@ -380,7 +380,7 @@ metadata:
   name: leasehold-kata-handlers
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   matchConstraints:
     resourceRules:
@@ -397,7 +397,7 @@ metadata:
   name: leasehold
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   matchConstraints:
     resourceRules:
@@ -430,7 +430,7 @@ metadata:
   name: leasehold-attestation
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   policyName: leasehold-attestation
   validationActions: [Deny]
@@ -441,7 +441,7 @@ metadata:
   name: leasehold-kata-handlers
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   policyName: leasehold-kata-handlers
   validationActions: [Deny]
@@ -452,7 +452,7 @@ metadata:
   name: leasehold
   labels:
     app.kubernetes.io/name: leasehold
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   policyName: leasehold
   validationActions: [Deny]

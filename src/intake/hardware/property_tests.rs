@@ -1,6 +1,6 @@
 //! Plans a deploy and an update of random manifests under random settings, and looks at every pod that is planned.
 
-use std::{cell::RefCell, collections::BTreeSet};
+use std::{cell::RefCell, collections::BTreeSet, sync::Arc};
 
 use proptest::{
     collection::vec,
@@ -25,6 +25,8 @@ const SIDECAR_NAME: &str = "akash-attestation-sidecar";
 const SIDECAR_IMAGE: &str = "sidecar:1";
 /// A word in each text that a tenant chooses.
 const TENANTS: &str = "tenants";
+/// More reconciles than any command here needs.
+const MAX_RECONCILES: usize = 20;
 
 const POLICIES: [&str; 7] = [
     "{}",
@@ -136,11 +138,12 @@ impl Case {
         let mut objects = Vec::new();
         let mut run = |world: &mut World, command| {
             let is_accepted = world.admit(command, &Ledger::default()).is_ok();
-            for _ in 0..8 {
+            for _ in 0..MAX_RECONCILES {
                 objects.extend(world.plan().graph.actions().filter_map(written_object).cloned());
                 if !world.step() {
                     break;
                 }
+                pass_jobs(world);
             }
             is_accepted
         };
@@ -150,6 +153,15 @@ impl Case {
             run(&mut world, LeaseCommand::Close { reason: String::new(), is_unpaid: false });
         }
         objects
+    }
+}
+
+/// Lets every job succeed, so that what waits for one is planned too.
+fn pass_jobs(world: &mut World) {
+    for (_, job) in world.observed.objects.iter_mut().filter(|((kind, _), _)| *kind == Kind::Job) {
+        let job = Arc::make_mut(job);
+        job.outcome = Some(Ok(()));
+        job.ended_at.get_or_insert(world.now);
     }
 }
 

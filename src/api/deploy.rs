@@ -92,11 +92,18 @@ impl Submission {
         order::ordered_hardware(group, &specs).map_err(mismatch)
     }
 
-    /// The status for the leader's `rejection`. That is only text, so a document's errors are found again here.
+    /// The status for the leader's `rejection`, with each of the document's errors at its place.
     pub async fn explain(self, rejection: Rejection, reader: &Reader) -> Status {
-        if !matches!(rejection, Rejection::Invalid(_)) {
-            return rejection.into();
+        match rejection {
+            Rejection::FaultyFile(faults) => self.faulty(faults),
+            // Another replica's rejection is only text.
+            Rejection::Invalid(_) => self.find_faults(reader).await.unwrap_or_else(|| rejection.into()),
+            other => other.into(),
         }
+    }
+
+    /// Reads the document, and gives the status for its errors if it has any.
+    async fn find_faults(self, reader: &Reader) -> Option<Status> {
         let examined = reader.compute_on_input(move |_, settings| {
             let faults = Document::parse(self.text.as_bytes()).and_then(|document| {
                 let group = document.manifest().group(self.group.as_deref())?;
@@ -104,7 +111,7 @@ impl Submission {
             });
             Ok(faults.err().map(|faults| self.faulty(faults)))
         });
-        examined.await.ok().flatten().unwrap_or_else(|| rejection.into())
+        examined.await.ok().flatten()
     }
 
     /// The status for `faults` in the document, each at its place in the text that was sent.
@@ -148,6 +155,22 @@ mod tests {
         let mut world = World::new(&[("attestation-sidecar-image", "sidecar")]);
         world.accept(command).unwrap();
         assert_eq!(world.observed.revision(1).unwrap().group().tee_type(), Some("cpu"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_leader_lists_a_files_errors_as_a_follower_does_without_reading_it_again() {
+        let replica = Replica::start(&ApiServer::default(), &[]).await;
+        let reader = &replica.daemon.reader;
+        let submit = |document| Submission::read(wire::DeployRequest { document, ..Default::default() }, reader);
+        let faulty = submit(sdl(&json!({"web": {"count": 0}}))).await.unwrap();
+        let rejection = World::new(&[]).accept(faulty.command()).err().unwrap();
+
+        let on_follower = faulty.explain(Rejection::Invalid(rejection.to_string()), reader).await;
+        // A second reading of this file would find no error.
+        let sound = submit(sdl(&json!({"web": {}}))).await.unwrap();
+        let on_leader = sound.explain(rejection.clone(), reader).await;
+        assert_eq!((on_leader.message(), on_leader.details()), (on_follower.message(), on_follower.details()));
+        assert_ne!(on_leader.details(), Status::from(rejection).details());
     }
 
     #[tokio::test(start_paused = true)]

@@ -25,7 +25,7 @@ const MAX_DIAGNOSTICS_BYTES: usize = 1500;
 impl From<Rejection> for Status {
     fn from(rejection: Rejection) -> Self {
         let (code, reason) = match rejection {
-            Rejection::Invalid(_) => (Code::InvalidArgument, "INVALID"),
+            Rejection::Invalid(_) | Rejection::FaultyFile(_) => (Code::InvalidArgument, "INVALID"),
             Rejection::NotFound(_) => (Code::NotFound, "NOT_FOUND"),
             Rejection::Conflict(_) => (Code::FailedPrecondition, "CONFLICT"),
             Rejection::Blocked(_) => (Code::FailedPrecondition, "BLOCKED"),

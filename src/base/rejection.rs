@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::diagnostic::Refusal;
 
@@ -16,6 +16,10 @@ pub(crate) enum Rejection {
     /// The request is at fault, whatever the lease's state.
     #[error("{0}")]
     Invalid(String),
+    /// The file that came with the request is at fault. It reaches a replica that forwarded the write as [`Self::Invalid`].
+    #[error("{0}")]
+    #[serde(rename = "invalid", serialize_with = "serialize_as_text", skip_deserializing)]
+    FaultyFile(Refusal),
     /// What the request names does not exist.
     #[error("{0}")]
     NotFound(String),
@@ -39,11 +43,31 @@ pub(crate) enum Rejection {
 
 impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
-        Self::Invalid(refusal.to_string())
+        Self::FaultyFile(refusal)
     }
+}
+
+fn serialize_as_text<S: Serializer>(faults: &Refusal, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(faults)
 }
 
 /// Makes the rejection for a lease that does not exist.
 pub(crate) fn not_found(lease: impl fmt::Display) -> Rejection {
     Rejection::NotFound(format!("there is no lease {lease}; `leasehold status` lists them"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::base::diagnostic::Diagnostic;
+
+    #[test]
+    fn a_faulty_file_is_sent_in_the_form_that_every_release_reads() {
+        let rejection = Rejection::from(Refusal::from(Diagnostic::error("no image", "add one")));
+        let sent = serde_json::to_value(rejection).unwrap();
+        assert_eq!(sent, json!({"invalid": "no image; add one"}));
+        assert_eq!(serde_json::from_value::<Rejection>(sent).unwrap(), Rejection::Invalid("no image; add one".into()));
+    }
 }

@@ -112,6 +112,7 @@ impl From<Rejection> for GatewayError {
     fn from(rejection: Rejection) -> Self {
         match rejection {
             Rejection::Invalid(text) => Self::Unprocessable(text),
+            Rejection::FaultyFile(faults) => Self::Unprocessable(faults.to_string()),
             Rejection::NotFound(_) => NotFound::Lease.into(),
             Rejection::Conflict(text)
             | Rejection::Blocked(text)

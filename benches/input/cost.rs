@@ -1,17 +1,17 @@
-//! What `leasehold check` spends on one file.
+//! What `leasehold check` or a daemon spends on one file.
 
 use std::{fs, process::Command};
 
 use tempfile::NamedTempFile;
 
-use crate::support::binary;
+use crate::support::{binary, daemon::Daemon};
 
 /// The most memory that any file may cost.
 pub const MAX_MEBIBYTES: f64 = 100.0;
 /// The most CPU that any file may cost.
 pub const MAX_CPU_SECONDS: f64 = 1.0;
 
-/// The peak memory and the CPU of a whole process, and its verdict.
+/// The peak memory and the CPU that a file took, and the verdict on it.
 #[derive(Clone, Copy)]
 pub struct Cost {
     pub mebibytes: f64,
@@ -20,7 +20,7 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// Runs `check` under GNU time.
+    /// Runs `check` under GNU time, which measures its whole process.
     pub fn of_check(text: &str) -> Self {
         let file = NamedTempFile::new().unwrap();
         fs::write(&file, text).unwrap();
@@ -35,6 +35,15 @@ impl Cost {
             cpu_seconds: figures[1] + figures[2],
             is_accepted: output.status.success(),
         }
+    }
+
+    /// Deploys `text` to an idle `daemon`. The memory is what that adds to the daemon's peak.
+    pub fn of_deploy(daemon: &Daemon, text: &str) -> Self {
+        let idle = daemon.peak_mebibytes();
+        let mut is_accepted = false;
+        let cpu_seconds = daemon.cpu_seconds_during(|| is_accepted = daemon.count_accepted(1..2, text) == 1);
+        let mebibytes = u32::try_from(daemon.peak_mebibytes() - idle).unwrap().into();
+        Self { mebibytes, cpu_seconds, is_accepted }
     }
 
     /// The larger of its shares of the two targets.

@@ -18,6 +18,8 @@ use support::{daemon::Daemon, plane::Plane};
 const STEPS_PER_CLIMB: u64 = 60;
 /// How many copies of a file the daemon is sent at once.
 const COPIES_AT_ONCE: usize = 16;
+/// How many of the files that a daemon refuses are printed.
+const SHOWN_REFUSALS: usize = 3;
 
 /// A file, and what `check` spent on it.
 #[derive(Clone)]
@@ -31,6 +33,8 @@ struct Trial {
 #[derive(Default)]
 struct Dearest {
     files: [Option<Trial>; 4],
+    /// The refused files that took over half of a target. Each is sent to a daemon too.
+    close_refusals: Vec<Trial>,
     tried: usize,
     accepted: usize,
 }
@@ -43,6 +47,9 @@ impl Dearest {
         let cost = Cost::of_check(text);
         self.tried += 1;
         self.accepted += usize::from(cost.is_accepted);
+        if !cost.is_accepted && cost.share_of_targets() > 0.5 {
+            self.close_refusals.push(Trial { name: name.into(), text: text.into(), cost });
+        }
         let measures: [fn(&Cost) -> f64; 2] = [|cost| cost.mebibytes, |cost| cost.cpu_seconds];
         for (kept, measure) in self.files[2 * usize::from(cost.is_accepted)..].iter_mut().zip(measures) {
             if kept.as_ref().is_none_or(|kept| measure(&cost) > measure(&kept.cost)) {
@@ -82,18 +89,32 @@ fn climb(dearest: &mut Dearest, rng: &mut Rng, mut shape: Shape) {
 }
 
 /// Prints what a new daemon spends on deploying `text` once, and then on many copies at once if it is refused.
-fn send_to_daemon(text: &str) {
+fn send_to_daemon(text: &str) -> Cost {
     let plane = Plane::start();
     let daemon = Daemon::start(&plane, &[]);
     let idle = daemon.peak_mebibytes();
-    let mut is_stored = false;
-    let cpu = daemon.cpu_seconds_during(|| is_stored = daemon.count_accepted(1..2, text) == 1);
-    let verdict = if is_stored { "stores" } else { "refuses" };
-    println!("  the daemon {verdict} it: {} MiB more, {cpu:.2} CPU-s", daemon.peak_mebibytes() - idle);
-    if !is_stored {
+    let cost = Cost::of_deploy(&daemon, text);
+    let verdict = if cost.is_accepted { "stores" } else { "refuses" };
+    println!("  the daemon {verdict} it: {:.0} MiB more, {:.2} CPU-s", cost.mebibytes, cost.cpu_seconds);
+    if !cost.is_accepted {
         daemon.count_accepted(1..=COPIES_AT_ONCE, text);
         println!("  {COPIES_AT_ONCE} at once: {} MiB more", daemon.peak_mebibytes() - idle);
     }
+    cost
+}
+
+/// Sends each of the `refused` files to a new daemon, and prints the dearest. Gives what each one cost.
+fn send_each_to_daemon(refused: &[Trial]) -> Vec<Cost> {
+    let plane = Plane::start();
+    let send = |trial: &Trial| Cost::of_deploy(&Daemon::start(&plane, &[]), &trial.text);
+    let costs: Vec<Cost> = refused.iter().map(send).collect();
+    let mut ranked: Vec<(&Trial, &Cost)> = refused.iter().zip(&costs).collect();
+    ranked.sort_by(|(_, a), (_, b)| b.share_of_targets().total_cmp(&a.share_of_targets()));
+    println!("{} refused files take over half of a target in `check`. The dearest for a daemon:", refused.len());
+    for (trial, cost) in ranked.iter().take(SHOWN_REFUSALS) {
+        println!("  {:.0} MiB more, {:.2} CPU-s: {}", cost.mebibytes, cost.cpu_seconds, trial.name);
+    }
+    costs
 }
 
 fn main() {
@@ -112,13 +133,15 @@ fn main() {
     }
 
     println!("{} files, of which `check` accepts {}. The dearest:", dearest.tried, dearest.accepted);
+    let mut costs = Vec::new();
     for (number, (title, trial)) in dearest.titled().enumerate() {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("dearest-{number}"));
         fs::write(&path, &trial.text).unwrap();
         println!("{title}: {:.0} MiB, {:.2} CPU-s", trial.cost.mebibytes, trial.cost.cpu_seconds);
         println!("  {}, in {}", trial.name, path.display());
-        send_to_daemon(&trial.text);
+        costs.extend([trial.cost, send_to_daemon(&trial.text)]);
     }
-    let is_within = dearest.titled().all(|(_, trial)| trial.cost.share_of_targets() <= 1.0);
+    costs.extend(send_each_to_daemon(&dearest.close_refusals));
+    let is_within = costs.iter().all(|cost| cost.share_of_targets() <= 1.0);
     assert!(is_within, "a file costs over {MAX_MEBIBYTES} MiB or {MAX_CPU_SECONDS} CPU-s");
 }
